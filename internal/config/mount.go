@@ -41,6 +41,8 @@ type Mount struct {
 
 	LogLevel string `json:"log_level,omitempty"` // debug, info, warn, error or off; empty: the supervisor's
 	Pod      *Pod   `json:"pod,omitempty"`       // set for a volume; its author is not trusted
+
+	Source *Source `json:"source,omitempty"` // set if a config file was read; holds secrets
 }
 
 // Pod names the pod that a volume belongs to.

@@ -1,0 +1,64 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+const (
+	// maxFileSize is far above any config file, and holds a full CA bundle.
+	maxFileSize = 1 << 20
+	// pipeWait bounds the wait for a file such as <(vault read ...).
+	pipeWait = 8 * time.Second
+)
+
+// readText reads a small text file as an editor on any system may have saved it.
+func readText(path string) (string, error) {
+	// Without O_NONBLOCK, opening a FIFO that nobody writes to never returns.
+	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return "", err
+	}
+	defer f.Close()
+	_ = f.SetReadDeadline(time.Now().Add(pipeWait)) // regular files take none, and need none
+	data, err := io.ReadAll(io.LimitReader(f, maxFileSize+1))
+	if err != nil {
+		return "", err
+	}
+	text, err := decodeText(data)
+	if err != nil {
+		return "", fmt.Errorf("%s: %w", path, err)
+	}
+	return text, nil
+}
+
+// typography undoes what word processors and web pages do to pasted text.
+var typography = strings.NewReplacer(
+	"\r\n", "\n", "\r", "\n",
+	"\u00a0", " ", "\u200b", "", "\ufeff", "",
+	"“", `"`, "”", `"`, "‘", "'", "’", "'",
+)
+
+func decodeText(data []byte) (string, error) {
+	if len(data) > maxFileSize {
+		return "", fmt.Errorf("the file is larger than the limit of %d MiB", maxFileSize>>20)
+	}
+	// Bytes that are not UTF-8 become U+FFFD: harmless in a comment, and refused in a value.
+	data, _, err := transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), data)
+	if err != nil {
+		return "", err
+	}
+	text := strings.TrimSuffix(string(data), "\x1a") // DOS's end-of-file mark
+	if strings.ContainsRune(text, 0) {
+		return "", errors.New("not a text file; save it as UTF-8 (an encrypted one must be decrypted first)")
+	}
+	return typography.Replace(text), nil
+}
