@@ -12,8 +12,11 @@ import (
 // client secrets are longer, or mix in other characters.
 var nameLike = regexp.MustCompile(`^-{0,2}[A-Za-z][A-Za-z_.-]{0,58}[A-Za-z0-9]{0,2}$`)
 
-// unknown reports a name that is not among known, with the likeliest meaning.
-func unknown(kind, name string, known []string) error {
+// maxNameLength is above every known name, and bounds the work of a suggestion.
+const maxNameLength = 80
+
+// Unknown reports a name that is not among known, with the likeliest meaning.
+func Unknown(kind, name string, known []string) error {
 	if !nameLike.MatchString(name) {
 		return fmt.Errorf("unknown %s (not shown, as it may be a secret)", kind)
 	}
@@ -25,6 +28,9 @@ func unknown(kind, name string, known []string) error {
 
 // Suggest returns the known name that name is a slip for, or "".
 func Suggest(name string, known []string) string {
+	if len(name) > maxNameLength {
+		return ""
+	}
 	name = fold(name)
 	best, bestDistance := "", min(len(name)/3, 3)+1
 	for _, candidate := range known {

@@ -55,6 +55,12 @@ func LoadSupervisor() (Supervisor, error) {
 	return loadSupervisor(os.Getenv, os.Geteuid())
 }
 
+// LocateSupervisor gives only the paths, which is enough to reach a supervisor
+// that runs, and works while the operator's file is broken.
+func LocateSupervisor() (Supervisor, error) {
+	return locate(os.Getenv, os.Geteuid())
+}
+
 func loadSupervisor(getenv func(string) string, uid int) (Supervisor, error) {
 	s, err := locate(getenv, uid)
 	if err != nil {
@@ -141,7 +147,7 @@ func (s *Supervisor) parse(text string) error {
 	for _, e := range entries {
 		set, ok := setters[e.key]
 		if !ok {
-			return fmt.Errorf("line %d: %w", e.line, unknown("setting", e.key, keys(setters)))
+			return fmt.Errorf("line %d: %w", e.line, Unknown("setting", e.key, keys(setters)))
 		}
 		if err := set(e.value); err != nil {
 			return fmt.Errorf("line %d: %s: %w", e.line, e.key, err)

@@ -40,12 +40,7 @@ func readText(path string) (string, error) {
 	return text, nil
 }
 
-// typography undoes what word processors and web pages do to pasted text.
-var typography = strings.NewReplacer(
-	"\r\n", "\n", "\r", "\n",
-	"\u00a0", " ", "\u200b", "", "\ufeff", "",
-	"“", `"`, "”", `"`, "‘", "'", "’", "'",
-)
+var lineEnds = strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n")
 
 func decodeText(data []byte) (string, error) {
 	if len(data) > maxFileSize {
@@ -60,5 +55,5 @@ func decodeText(data []byte) (string, error) {
 	if strings.ContainsRune(text, 0) {
 		return "", errors.New("not a text file; save it as UTF-8 (an encrypted one must be decrypted first)")
 	}
-	return typography.Replace(text), nil
+	return lineEnds.Replace(text), nil
 }

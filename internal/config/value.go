@@ -2,12 +2,15 @@ package config
 
 import (
 	"errors"
+	"fmt"
+	"io/fs"
 	"math"
 	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
 )
 
 // No parser in this file repeats its input in an error: a secret that was
@@ -41,12 +44,92 @@ func parseSeconds(text string) (time.Duration, error) {
 	return 0, errors.New("want seconds, such as 120, or a duration, such as 2m")
 }
 
-func parseMiB(text string) (int64, error) {
-	n, err := strconv.ParseUint(strings.TrimSuffix(text, ".0"), 10, 40)
-	if err != nil || n == 0 {
-		return 0, errors.New("want a whole number of MiB above 0, such as 10240")
+// maxMiB is an exbibyte, which leaves room to count in bytes.
+const maxMiB = 1 << 40
+
+func parseMiBOrZero(text string) (int64, error) {
+	n, _ := strconv.ParseFloat(text, 64)
+	if !decimal.MatchString(text) || n > maxMiB || n > 0 && n < 1 {
+		return 0, errors.New("want a number of MiB, such as 10240")
 	}
-	return int64(n) << 20, nil
+	return int64(n * (1 << 20)), nil
+}
+
+func parseMiB(text string) (int64, error) {
+	size, err := parseMiBOrZero(text)
+	if err == nil && size == 0 {
+		err = errors.New("want a number of MiB above 0")
+	}
+	return size, err
+}
+
+// ParseID reads a user or group ID.
+func ParseID(text string) (uint32, error) {
+	n, err := strconv.ParseUint(text, 10, 32)
+	if err != nil || n == math.MaxUint32 {
+		return 0, errors.New("want a numeric ID, such as 1000")
+	}
+	return uint32(n), nil
+}
+
+func parseUmask(text string) (uint32, error) {
+	n, err := strconv.ParseUint(strings.TrimPrefix(text, "0o"), 8, 9)
+	if err != nil {
+		return 0, errors.New("want octal digits, such as 022")
+	}
+	return uint32(n), nil
+}
+
+// listArg marks an option whose value is a list, with one item on each line.
+const listArg = "LIST"
+
+func parseList(text string) ([]string, error) {
+	return strings.FieldsFunc(text, func(r rune) bool { return r == ',' || isBlank(r) }), nil
+}
+
+var (
+	accountName   = regexp.MustCompile(`^[a-z0-9][a-z0-9-]{0,39}$`)
+	containerName = regexp.MustCompile(`^(\$(root|web|logs|blobchangefeed)|[a-z0-9][a-z0-9-]{1,61}[a-z0-9])$`)
+)
+
+func parseAccount(text string) (string, error) {
+	text = strings.ToLower(text)
+	if !accountName.MatchString(text) {
+		return "", errors.New("want the account's name alone, in letters and digits")
+	}
+	return text, nil
+}
+
+func parseContainer(text string) (string, error) {
+	if !containerName.MatchString(text) {
+		return "", errors.New("want 3 to 63 lower-case letters, digits and hyphens; give a folder as --subdirectory")
+	}
+	return text, nil
+}
+
+// maxSubdirectory leaves room for a file in the service's 1,024 characters.
+const maxSubdirectory = 1000
+
+func parseSubdirectory(text string) (string, error) {
+	text = strings.Trim(strings.TrimPrefix(text, "./"), "/")
+	if text == "" || text == "." {
+		return "", nil
+	}
+	if !fs.ValidPath(text) || strings.Contains(text, `\`) || utf8.RuneCountInString(text) > maxSubdirectory {
+		return "", fmt.Errorf(`want a path such as a/b, of at most %d characters, with no "..", "//" or backslash`, maxSubdirectory)
+	}
+	return text, nil
+}
+
+func parseAccountType(text string) (hierarchical *bool, err error) {
+	switch strings.ToLower(text) {
+	case "adls":
+		hierarchical = new(true)
+	case "block": // blobfuse's default, which many files of hierarchical accounts repeat
+	default:
+		err = errors.New("want block or adls")
+	}
+	return hierarchical, err
 }
 
 func parseAbsolute(text string) (string, error) {

@@ -24,15 +24,15 @@ const (
 )
 
 var (
-	indentation = regexp.MustCompile(`(?m)^[ \t]+`)
+	indentation = regexp.MustCompile(`(?m)^[ \t\x{a0}]+|:[\t\x{a0}]`)
 	// quoted matches where the YAML library repeats its input, which may be a secret.
 	quoted = regexp.MustCompile("'[^']{3,}'|`[^`]*`|\"[^\"]{3,}\"")
 )
 
 // flattenYAML lists the leaves that have a value, in the file's order.
 func flattenYAML(text string) ([]yamlEntry, error) {
-	// YAML forbids indenting with tabs, and editors do it anyway.
-	text = indentation.ReplaceAllStringFunc(text, func(s string) string { return strings.ReplaceAll(s, "\t", "    ") })
+	// YAML wants plain spaces here. Editors put tabs, and web pages no-break spaces.
+	text = indentation.ReplaceAllStringFunc(text, strings.NewReplacer("\t", "    ", "\u00a0", " ").Replace)
 
 	f := flattener{lines: map[string]int{}}
 	decoder := yaml.NewDecoder(strings.NewReader(text))

@@ -1,0 +1,154 @@
+package config
+
+import (
+	"fmt"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// configFile is a mount's config file, of either kind.
+type configFile struct {
+	path        string
+	v1          bool // a connection.cfg
+	reloadable  bool
+	assignments []assignment
+	warnings    []string
+}
+
+func readConfigFile(path string) (configFile, error) {
+	if path == "" {
+		return configFile{}, nil
+	}
+	text, err := readText(path)
+	if err != nil {
+		return configFile{}, fmt.Errorf("cannot read the config file: %w", err)
+	}
+	f, err := parseConfigFile(path, text)
+	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() {
+		// These name a descriptor of this process, not of the supervisor.
+		f.reloadable = !strings.HasPrefix(path, "/dev/fd/") && !strings.HasPrefix(path, "/proc/") && path != "/dev/stdin"
+	}
+	return f, err
+}
+
+var (
+	// cfgLine is v1's "name value", and the "name=value" or "name: value" that people write for it.
+	cfgLine    = regexp.MustCompile(`^([^\s\pZ=:]*)[\s\pZ]*[=:]?(.*)$`)
+	cfgComment = regexp.MustCompile(`^(#|;|//|\[.*\]$|$)`)
+	// cfgValue ends at a comment, outside quotes.
+	cfgValue = regexp.MustCompile(`^[\s\pZ]*("[^"]*"|'[^']*'|.*?)([\s\pZ]+#.*)?$`)
+	// placeholder is what blobfuse's templates hold in place of a value.
+	placeholder = regexp.MustCompile(`^/?<[^<>]+>`)
+)
+
+// parseConfigFile tells the two kinds apart by content, as their names vary.
+func parseConfigFile(path, text string) (configFile, error) {
+	f := configFile{path: path}
+	lines := strings.Split(text, "\n")
+	for i, line := range lines {
+		lines[i] = strings.TrimFunc(line, isBlank)
+		name := cfgLine.FindStringSubmatch(lines[i])[1]
+		f.v1 = f.v1 || slices.ContainsFunc(byCfg.spelt, func(known string) bool { return strings.EqualFold(known, name) })
+	}
+	var err error
+	if f.v1 {
+		err = f.parseCfg(lines)
+	} else {
+		err = f.parseYAML(text)
+	}
+	if err != nil {
+		return configFile{}, fmt.Errorf("%s: %w", path, err)
+	}
+	return f, nil
+}
+
+func (f *configFile) parseCfg(lines []string) error {
+	for i, line := range lines {
+		if cfgComment.MatchString(line) {
+			continue
+		}
+		parts := cfgLine.FindStringSubmatch(line)
+		name, value := parts[1], strings.TrimFunc(parts[2], isBlank)
+		if byCfg.find(name) == nil && (strings.Trim(value, "=") == "" || strings.Contains(line, "&")) {
+			return fmt.Errorf("line %d: want a name and a value; is it the rest of the line above?", i+1)
+		}
+		if strings.HasPrefix(value, "#") && isBlank(rune(parts[2][0])) {
+			value = ""
+		}
+		if err := f.add(byCfg, i+1, name, unquote(cfgValue.FindStringSubmatch(value)[1])); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (f *configFile) parseYAML(text string) error {
+	entries, err := flattenYAML(text)
+	if err != nil {
+		return err
+	}
+	for _, e := range entries {
+		o := byYAML.find(e.key)
+		value := e.value.Value
+		if e.value.Style&(yaml.SingleQuotedStyle|yaml.DoubleQuotedStyle) == 0 {
+			value = unquote(value)
+		}
+		if o != nil && o.effect != ignored && e.value.Kind == yaml.SequenceNode {
+			items, err := yamlItems(e.value)
+			if err != nil || o.arg != listArg {
+				return fmt.Errorf("line %d: %s: want a plain value", e.line, e.key)
+			}
+			value = strings.Join(items, "\n")
+		}
+		if err := f.add(byYAML, e.line, e.key, value); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (f *configFile) add(known names, line int, name, value string) error {
+	place := fmt.Sprintf("%s: line %d", f.path, line)
+	o := known.find(name)
+	switch {
+	case o == nil:
+		// blobfuse skips what it does not know, so working files hold such lines.
+		// Only a slip for a setting that matters stops the mount.
+		guess := Suggest(name, known.spelt)
+		if guess == "" {
+			guess = misplaced(name, known.spelt)
+		}
+		if guess != "" && known.find(guess).effect != ignored {
+			return fmt.Errorf("line %d: unknown setting; did you mean %s?", line, guess)
+		}
+		f.warnings = append(f.warnings, place+": unknown setting, skipped")
+	case value == "":
+	case placeholder.MatchString(value) && o != byFlag.find("subdirectory"):
+		f.warnings = append(f.warnings, fmt.Sprintf("%s: %s still holds a <placeholder>, skipped", place, name))
+	default:
+		if earlier := last(f.assignments, o); f.v1 && earlier != "" && earlier != value {
+			f.warnings = append(f.warnings, fmt.Sprintf("%s: %s overrides an earlier line", place, name))
+		}
+		f.assignments = append(f.assignments, assignment{option: o, name: name, place: place, value: value})
+	}
+	return nil
+}
+
+// misplaced finds the YAML setting that name would be with other indentation.
+func misplaced(name string, known []string) string {
+	leaf := func(key string) string { return fold(key[strings.LastIndex(key, ".")+1:]) }
+	var matches []string
+	for _, candidate := range known {
+		if leaf(candidate) == leaf(name) && !strings.HasPrefix(candidate, "libfuse.") {
+			matches = append(matches, candidate)
+		}
+	}
+	if len(matches) == 0 || len(matches) > 2 {
+		return "" // such as path and timeout-sec, which many sections have
+	}
+	return matches[0]
+}

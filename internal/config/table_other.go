@@ -1,0 +1,186 @@
+package config
+
+import "errors"
+
+// anyArg marks a row of options that take a value which nothing reads.
+const anyArg = "VALUE"
+
+var errCustomComponent = errors.New("loopbackfs and custom components are refused: they change where and how data is stored")
+
+// otherOptions are blobfuse's and libfuse's options that blobfused does not act on.
+var otherOptions = []option{
+	{
+		flags: "cpk-enabled", yaml: "azstorage.cpk-enabled",
+		effect: refused, note: "Customer-provided keys are not supported, and data would be stored without yours",
+	},
+	{
+		env:  "AZURE_STORAGE_CPK_ENCRYPTION_KEY AZURE_STORAGE_CPK_ENCRYPTION_KEY_SHA256",
+		yaml: "azstorage.cpk-encryption-key azstorage.cpk-encryption-key-sha256",
+		arg:  anyArg, effect: refused, note: "Customer-provided keys are not supported, and data would be stored without yours",
+	},
+	{
+		flags: "filter", yaml: "azstorage.filter",
+		arg: anyArg, effect: refused, note: "Blobs that the filter hides would show; use --subdirectory or a narrower SAS",
+	},
+	{
+		flags: "preserve-acl", yaml: "azstorage.preserve-acl",
+		effect: refused, note: "A file that is rewritten may lose its own ACL; put default ACLs on its directory",
+	},
+	{
+		flags: "secure-config", yaml: "secure-config",
+		effect: refused, note: "Encrypted config files are not read; decrypt it with blobfuse2, and keep it with mode 0600",
+	},
+	{
+		env: "BLOBFUSE_PLUGIN_PATH", yaml: "libfuse.extension", fuse: "modules subdir from_code to_code",
+		arg: anyArg, effect: refused, note: "Plug-ins and libfuse modules are not loaded, and they may change what is stored",
+	},
+	{
+		env: "WORKLOAD_IDENTITY_TOKEN", yaml: "azstorage.workload-identity-token",
+		arg: anyArg, effect: refused, note: "A fixed token expires under the mount; name its file in AZURE_OAUTH_TOKEN_FILE",
+	},
+	{
+		env: "AZURE_STORAGE_USER_ASSERTION", yaml: "azstorage.user-assertion",
+		arg: anyArg, effect: refused, note: "Acting on behalf of a user is not supported, and the mount would have the application's rights",
+	},
+	{
+		fuse: "context fscontext defcontext rootcontext",
+		arg:  anyArg, effect: refused, note: "SELinux labels are not passed to the kernel, so the policy would not apply",
+	},
+	{
+		fuse:   "remount",
+		effect: refused, note: "A live mount keeps its options; unmount it first",
+	},
+	{
+		flags:  "convert-config-only",
+		effect: refused, note: "There is nothing to convert: both kinds of config file are read as they are",
+	},
+	{
+		flags:  "enable-gen1",
+		effect: refused, note: "Data Lake Storage Gen1 is not supported",
+	},
+
+	{
+		yaml: "azstorage.tier",
+		arg:  anyArg, effect: warned, note: "New blobs get the account's default tier",
+	},
+	{
+		flags: "cap-mbps-read cap-iops", yaml: "azstorage.cap-mbps-read azstorage.cap-iops",
+		arg: anyArg, effect: warned, note: "Traffic is not capped",
+	},
+	{
+		yaml:   "azstorage.update-md5 azstorage.validate-md5 xload.validate-md5",
+		effect: warned, note: "Content-MD5 is neither set nor checked",
+	},
+	{
+		fuse: "allow_root", yaml: "allow-root libfuse.allow-root",
+		effect: warned, note: "Only the mount's owner gets in; use -o allow_other,umask=077 to add root",
+	},
+	{
+		flags: "log-file-path", yaml: "logging.file-path",
+		arg: anyArg, effect: warned, note: "All mounts share the supervisor's log; see its log-file setting",
+	},
+
+	{
+		flags: "block-cache streaming use-attr-cache cache-on-list background-download hard-limit " +
+			"block-cache-prefetch-on-open block-cache-strong-consistency",
+		yaml: "block-cache streaming use-attr-cache attr_cache.cache-on-list attr_cache.no-cache-on-list file_cache.hard-limit " +
+			"file_cache.background-download file_cache.offload-io file_cache.create-empty-file block_cache.prefetch-on-open " +
+			"block_cache.consistency stream.file-caching stream.read-only",
+		effect: ignored, note: "There is one cache, which is always on, holds ranges and keeps to its limit",
+	},
+	{
+		flags: "block-size-mb stream-cache-mb max-blocks-per-file max-concurrency block-cache-block-size block-cache-pool-size " +
+			"block-cache-prefetch block-cache-parallelism attr-cache-max-size-mb workers pool-size",
+		yaml: "azstorage.block-size-mb azstorage.max-concurrency azstorage.max-results-for-list block_cache.block-size-mb " +
+			"block_cache.mem-size-mb block_cache.prefetch block_cache.parallelism attr_cache.max-size-mb attr_cache.max-files " +
+			"stream.block-size-mb stream.buffer-size-mb stream.max-buffers stream.stream-cache-mb stream.cache-size-mb " +
+			"stream.max-blocks-per-file stream.blocks-per-file xload.block-size-mb xload.mode xload.workers xload.pool-size " +
+			"libfuse.max-fuse-threads",
+		arg: anyArg, effect: ignored, note: "Blocks and parallelism are sized within the supervisor's memory budget",
+	},
+	{
+		flags: "high-disk-threshold low-disk-threshold max-eviction cache-poll-timeout-msec file-cache-policy " +
+			"block-cache-disk-timeout kernel-list-cache-timeout",
+		yaml: "file_cache.high-threshold file_cache.low-threshold file_cache.max-eviction file_cache.cache-poll-timeout-msec " +
+			"file_cache.policy block_cache.disk-timeout-sec libfuse.kernel-list-cache-expiration-sec",
+		arg: anyArg, effect: ignored, note: "Bytes stay cached until their space is needed, and are rechecked after the one timeout",
+	},
+	{
+		flags: "empty-dir-check cleanup-on-start",
+		yaml: "cleanup-on-start file_cache.empty-dir-check file_cache.allow-non-empty-temp file_cache.cleanup-on-start " +
+			"block_cache.cleanup-on-start xload.cleanup-on-start",
+		effect: ignored, note: "The cache has a private folder, and nothing else under --tmp-path is touched",
+	},
+	{
+		flags: "max-retry max-retry-interval-in-seconds retry-delay-factor",
+		yaml:  "azstorage.max-retries azstorage.max-retry-timeout-sec azstorage.retry-backoff-sec azstorage.max-retry-delay-sec",
+		arg:   anyArg, effect: ignored, note: "One retry policy bounds every call",
+	},
+	{
+		flags: "upload-modified-only set-content-type virtual-directory disable-compression pre-mount-validate basic-remount-check " +
+			"sync-to-flush disable-writeback-cache disable-version-check",
+		fuse: "nonempty",
+		yaml: "nonempty libfuse.nonempty pre-mount-validate basic-remount-check disable-version-check file_cache.upload-modified-only " +
+			"file_cache.sync-to-flush azstorage.set-content-type azstorage.virtual-directory azstorage.disable-compression " +
+			"libfuse.disable-writeback-cache",
+		effect: ignored, note: "Always so",
+	},
+	{
+		flags: "invalidate-on-sync ignore-sync", yaml: "invalidate-on-sync file_cache.ignore-sync",
+		effect: ignored, note: "fsync stores the file, and drops nothing from the cache",
+	},
+	{
+		flags: "no-symlinks ignore-open-flags", yaml: "attr_cache.no-symlinks libfuse.ignore-open-flags azstorage.fail-unsupported-op",
+		effect: ignored, note: "Symlinks, chmod, chown and open flags work",
+	},
+	{
+		yaml: "libfuse.default-permission",
+		arg:  anyArg, effect: ignored, note: "Modes are stored; -o umask overrides them",
+	},
+	{
+		flags: "honour-acl", yaml: "azstorage.honour-acl",
+		effect: ignored, note: "The service applies its ACLs to the mount's identity",
+	},
+	{
+		flags: "cancel-list-on-mount-seconds wait-for-mount", yaml: "azstorage.block-list-on-mount-sec wait-for-mount",
+		arg: anyArg, effect: ignored, note: "Mounting lists one entry, and returns when the mount is live",
+	},
+	{
+		cfg: "dnsType", env: "AZURE_STORAGE_SERVICE_API_VERSION",
+		arg: anyArg, effect: ignored, note: "The endpoint is used as given, with one API version",
+	},
+	{
+		flags: "log-goroutine-id log-compress debug-libcurl",
+		yaml: "logging.goroutine-id logging.compress logging.track-time libfuse.fuse-trace file_cache.policy-trace " +
+			"azstorage.sdk-trace azstorage.debug-libcurl dynamic-profile health_monitor.enable-monitoring",
+		effect: ignored, note: "See the supervisor's log, status and metrics",
+	},
+	{
+		flags: "log-type default-working-dir telemetry", env: "BLOBFUSE_DISABLE_SDK_LOG",
+		yaml: "logging.type logging.max-file-size-mb logging.file-count default-working-dir azstorage.telemetry cpu-profile " +
+			"mem-profile profiler-port profiler-ip xload.export-progress health_monitor.stats-poll-interval-sec " +
+			"health_monitor.process-monitor-interval-sec health_monitor.output-path health_monitor.monitor-disable-list",
+		arg: anyArg, effect: ignored, note: "See the supervisor's log, status and metrics",
+	},
+	{
+		flags: "passphrase output-file required-free-space-mb", env: "BLOBFUSE2_SECURE_CONFIG_PASSPHRASE", yaml: "passphrase loopbackfs.path",
+		arg: anyArg, effect: ignored, note: "It serves only an option that is refused",
+	},
+	{
+		short: "s",
+		fuse: "big_writes hard_remove kernel_cache auto_cache noauto_cache use_ino readdir_ino large_read async_read sync_read " +
+			"atomic_o_trunc intr no_remote_lock no_remote_flock no_remote_posix_lock splice_read splice_write splice_move " +
+			"no_splice_read no_splice_write no_splice_move writeback_cache noforget clone_fd auto_unmount",
+		effect: ignored, note: "libfuse is not used",
+	},
+	{
+		fuse: "max_read max_write max_readahead max_background congestion_threshold max_idle_threads max_threads ac_attr_timeout " +
+			"remember intr_signal blksize fsname subtype",
+		arg: anyArg, effect: ignored, note: "libfuse is not used",
+	},
+	{
+		fuse: "defaults _netdev auto noauto nofail user users nouser owner group delay_connect comment " +
+			"lazytime nolazytime norelatime nostrictatime iversion noiversion silent loud",
+		effect: ignored, note: "Meant for mount(8) or systemd, as is every x- option",
+	},
+}
