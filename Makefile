@@ -1,0 +1,55 @@
+PREFIX ?= /usr/local
+# mount(8) looks for its helpers in /sbin only.
+SBINDIR ?= $(if $(filter /usr /usr/local,$(PREFIX)),/sbin,$(PREFIX)/sbin)
+VERSION ?= $(shell scripts/version)
+BINARY ?= bin/blobfused
+GOLANGCI_LINT ?= golangci-lint
+
+SOURCES := go.mod go.sum $(shell find azure cache cmd flexadapter fs internal -name '*.go' ! -name '*_test.go')
+GO_BUILD = CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)' -o $(BINARY) ./cmd/blobfused
+
+.PHONY: build test chaos demo bench e2e lint install uninstall package clean azurite test-tools
+
+build:
+	$(GO_BUILD)
+
+# For "make && sudo make install", where root may have no Go.
+$(BINARY): $(SOURCES)
+	$(GO_BUILD)
+
+# One package at a time: the tests on real mounts hold the product to its deadlines.
+test: test-tools
+	scripts/as-root go test -race -p 1 -timeout 60m $(ARGS) ./...
+
+chaos: test-tools
+	scripts/as-root env BLOBFUSED_LONG=1 go test -count=1 -timeout 6h $(ARGS) ./test
+
+demo: build azurite
+	scripts/demo
+
+bench: build azurite
+	go run ./bench $(ARGS)
+
+e2e: build azurite
+	e2e/run $(ARGS)
+
+lint:
+	tags=$$(scripts/build-tags) && go vet -tags "$$tags" ./... && $(GOLANGCI_LINT) run --build-tags "$$tags" ./...
+
+install: $(BINARY)
+	packaging/install '$(BINARY)' '$(DESTDIR)' '$(PREFIX)' '$(SBINDIR)'
+
+uninstall:
+	packaging/install --remove '$(DESTDIR)' '$(PREFIX)' '$(SBINDIR)'
+
+package:
+	packaging/build '$(VERSION)' $(ARCHES)
+
+clean:
+	rm -rf bin dist
+
+azurite:
+	scripts/install-azurite
+
+test-tools: azurite
+	scripts/install-test-tools
