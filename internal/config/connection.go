@@ -69,7 +69,7 @@ func (s *settings) fillFromConnection() {
 	if c == nil {
 		return
 	}
-	own := settings{in: s.in}
+	own := newSettings(s.in)
 	own.Account, own.Endpoint = c.account, c.endpoint
 	if own.finishEndpoint() == nil && s.Account != "" && s.Account != own.Account {
 		s.warnings = append(s.warnings, "the connection string is for another account, and is not used")

@@ -40,7 +40,7 @@ var (
 	cfgLine    = regexp.MustCompile(`^([^\s\pZ=:]*)[\s\pZ]*[=:]?(.*)$`)
 	cfgComment = regexp.MustCompile(`^(#|;|//|\[.*\]$|$)`)
 	// cfgValue ends at a comment, outside quotes.
-	cfgValue = regexp.MustCompile(`^[\s\pZ]*("[^"]*"|'[^']*'|.*?)([\s\pZ]+#.*)?$`)
+	cfgValue = regexp.MustCompile(`^(?:#.*|("[^"]*"|'[^']*'|.*?)(?:[\s\pZ]+#.*)?)$`)
 	// placeholder is what blobfuse's templates hold in place of a value.
 	placeholder = regexp.MustCompile(`^/?<[^<>]+>`)
 )
@@ -76,9 +76,6 @@ func (f *configFile) parseCfg(lines []string) error {
 		if byCfg.find(name) == nil && (strings.Trim(value, "=") == "" || strings.Contains(line, "&")) {
 			return fmt.Errorf("line %d: want a name and a value; is it the rest of the line above?", i+1)
 		}
-		if strings.HasPrefix(value, "#") && isBlank(rune(parts[2][0])) {
-			value = ""
-		}
 		if err := f.add(byCfg, i+1, name, unquote(cfgValue.FindStringSubmatch(value)[1])); err != nil {
 			return err
 		}
@@ -92,11 +89,7 @@ func (f *configFile) parseYAML(text string) error {
 		return err
 	}
 	for _, e := range entries {
-		o := byYAML.find(e.key)
-		value := e.value.Value
-		if e.value.Style&(yaml.SingleQuotedStyle|yaml.DoubleQuotedStyle) == 0 {
-			value = unquote(value)
-		}
+		o, value := byYAML.find(e.key), yamlText(e.value)
 		if o != nil && o.effect != ignored && e.value.Kind == yaml.SequenceNode {
 			items, err := yamlItems(e.value)
 			if err != nil || o.arg != listArg {
@@ -112,6 +105,9 @@ func (f *configFile) parseYAML(text string) error {
 }
 
 func (f *configFile) add(known names, line int, name, value string) error {
+	if len(f.assignments)+len(f.warnings) >= maxSettings {
+		return fmt.Errorf("line %d: more than %d settings", line, maxSettings)
+	}
 	place := fmt.Sprintf("%s: line %d", f.path, line)
 	o := known.find(name)
 	switch {
@@ -127,7 +123,10 @@ func (f *configFile) add(known names, line int, name, value string) error {
 		}
 		f.warnings = append(f.warnings, place+": unknown setting, skipped")
 	case value == "":
-	case placeholder.MatchString(value) && o != byFlag.find("subdirectory"):
+	case placeholder.MatchString(value):
+		if o == byFlag.find("subdirectory") { // skipping it would mount everything
+			return fmt.Errorf("line %d: %s still holds a <placeholder>", line, name)
+		}
 		f.warnings = append(f.warnings, fmt.Sprintf("%s: %s still holds a <placeholder>, skipped", place, name))
 	default:
 		if earlier := last(f.assignments, o); f.v1 && earlier != "" && earlier != value {

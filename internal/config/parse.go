@@ -75,14 +75,19 @@ type settings struct {
 	warnings              []string
 }
 
+func newSettings(in *Input) *settings {
+	const unbounded = math.MaxInt64
+	return &settings{in: in, timeoutCap: unbounded, Mount: Mount{
+		Timeout: defaultTimeout, AttrTimeout: unbounded, EntryTimeout: unbounded,
+		ExclusiveWait: defaultExclusiveWait, EnforceModes: !in.Volume,
+	}}
+}
+
 // Parse reads a mount command's flags, variables and config file. It returns
 // ErrHelp for -h, and never repeats a value in an error.
 func Parse(in Input) (Request, error) {
 	source := in.record()
-	s := settings{in: &in, timeoutCap: math.MaxInt64}
-	s.Timeout, s.AttrTimeout, s.EntryTimeout = defaultTimeout, math.MaxInt64, math.MaxInt64
-	s.ExclusiveWait = defaultExclusiveWait
-	s.EnforceModes = !in.Volume
+	s := newSettings(&in)
 
 	flags, args, err := parseFlags(in.Args)
 	if err != nil {
@@ -167,7 +172,7 @@ func (s *settings) apply(assignments []assignment) error {
 		strongest[a.option] = i
 	}
 	for i, a := range assignments {
-		// A row that is refused may hold several options, and each of them counts.
+		// A row that is not honoured may hold several options, and each value counts.
 		if strongest[a.option] != i && (a.option.effect == honoured || a.option.isSwitch()) {
 			continue
 		}

@@ -161,7 +161,7 @@ func scalar[T any](to *T, parse func(string) (T, error)) func(*yaml.Node) error 
 		if n.Kind != yaml.ScalarNode {
 			return errors.New("want one value, not a list")
 		}
-		*to, err = parse(n.Value)
+		*to, err = parse(yamlText(n))
 		return err
 	}
 }

@@ -16,6 +16,8 @@ import (
 const (
 	// maxFileSize is far above any config file, and holds a full CA bundle.
 	maxFileSize = 1 << 20
+	// maxSettings is several times all the settings that there are.
+	maxSettings = 1000
 	// pipeWait bounds the wait for a file such as <(vault read ...).
 	pipeWait = 8 * time.Second
 )

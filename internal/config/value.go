@@ -155,7 +155,7 @@ func parseLogLevel(text string) (string, error) {
 	return "", errors.New("want debug, info, warn, error or off")
 }
 
-var hostPattern = regexp.MustCompile(`^((\*\.)?[a-z0-9]([a-z0-9.-]*[a-z0-9])?|\[[0-9a-f:.]+\])(:[0-9]{1,5})?$`)
+var hostPattern = regexp.MustCompile(`^((\*\.)?[a-z0-9]([a-z0-9._-]*[a-z0-9])?|\[[0-9a-f:.]+\])(:[0-9]{1,5})?$`)
 
 func parseHostPattern(text string) (string, error) {
 	text = strings.ToLower(text)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -17,14 +18,11 @@ type yamlEntry struct {
 	value *yaml.Node // a scalar or a sequence
 }
 
-// Aliases can make a small file expand without end.
-const (
-	maxYAMLNodes = 10000
-	maxYAMLDepth = 8
-)
+// maxYAMLDepth stops an alias that holds itself.
+const maxYAMLDepth = 8
 
 var (
-	indentation = regexp.MustCompile(`(?m)^[ \t\x{a0}]+|:[\t\x{a0}]`)
+	indentation = regexp.MustCompile(`(?m)^[ \t\x{a0}]*((-|[\w.-]+:)[ \t\x{a0}]+)?`)
 	// quoted matches where the YAML library repeats its input, which may be a secret.
 	quoted = regexp.MustCompile("'[^']{3,}'|`[^`]*`|\"[^\"]{3,}\"")
 )
@@ -34,7 +32,7 @@ func flattenYAML(text string) ([]yamlEntry, error) {
 	// YAML wants plain spaces here. Editors put tabs, and web pages no-break spaces.
 	text = indentation.ReplaceAllStringFunc(text, strings.NewReplacer("\t", "    ", "\u00a0", " ").Replace)
 
-	f := flattener{lines: map[string]int{}}
+	f := flattener{seen: map[string]yamlEntry{}}
 	decoder := yaml.NewDecoder(strings.NewReader(text))
 	for {
 		var document yaml.Node
@@ -59,13 +57,13 @@ func flattenYAML(text string) ([]yamlEntry, error) {
 
 type flattener struct {
 	entries []yamlEntry
-	lines   map[string]int // where each key was set
+	seen    map[string]yamlEntry
 	nodes   int
 }
 
 func (f *flattener) walk(n *yaml.Node, key string, line, depth int) error {
-	if f.nodes++; f.nodes > maxYAMLNodes || depth > maxYAMLDepth {
-		return fmt.Errorf("line %d: more than %d settings or %d levels", line, maxYAMLNodes, maxYAMLDepth)
+	if f.nodes++; f.nodes > maxSettings || depth > maxYAMLDepth {
+		return fmt.Errorf("line %d: more than %d settings or %d levels", line, maxSettings, maxYAMLDepth)
 	}
 	switch {
 	case n.Kind == yaml.AliasNode:
@@ -86,25 +84,37 @@ func (f *flattener) walk(n *yaml.Node, key string, line, depth int) error {
 	case key == "":
 		return fmt.Errorf("line %d: want \"name: value\"", line)
 	}
-	if first, ok := f.lines[key]; ok {
-		return fmt.Errorf("line %d: repeats the setting of line %d; remove one", line, first)
+	if first, ok := f.seen[key]; ok && !sameValue(first.value, n) {
+		return fmt.Errorf("line %d: repeats the setting of line %d with another value; remove one", line, first.line)
 	}
-	f.lines[key] = line
-	f.entries = append(f.entries, yamlEntry{key, line, n})
+	f.seen[key] = yamlEntry{key, line, n}
+	f.entries = append(f.entries, f.seen[key])
 	return nil
+}
+
+func sameValue(a, b *yaml.Node) bool {
+	return a.Value == b.Value && slices.EqualFunc(a.Content, b.Content, sameValue)
+}
+
+// yamlText is a scalar as it was typed, so that 007 and no stay what they are.
+func yamlText(n *yaml.Node) string {
+	if n.Style&(yaml.SingleQuotedStyle|yaml.DoubleQuotedStyle) != 0 {
+		return n.Value
+	}
+	return unquote(n.Value)
 }
 
 // yamlItems reads a list, or one value as a list of one.
 func yamlItems(n *yaml.Node) ([]string, error) {
 	if n.Kind == yaml.ScalarNode {
-		return []string{n.Value}, nil
+		return []string{yamlText(n)}, nil
 	}
 	items := []string{}
 	for _, item := range n.Content {
 		if item.Kind != yaml.ScalarNode {
 			return nil, errors.New("want a list of plain values")
 		}
-		items = append(items, item.Value)
+		items = append(items, yamlText(item))
 	}
 	return items, nil
 }
