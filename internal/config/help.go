@@ -27,18 +27,6 @@ func MountHelp() string {
 	return help.String()
 }
 
-// MountFlags lists the flags of the help, for shell completion. Those that take
-// a value end in "=".
-func MountFlags() []string {
-	var flags []string
-	for _, o := range table {
-		if o.common && o.flags != "" {
-			flags = append(flags, "--"+strings.TrimSuffix(o.withArg(o.flags), o.arg))
-		}
-	}
-	return flags
-}
-
 // withArg spells the first of names with its value.
 func (o *option) withArg(names string) string {
 	name, _, _ := strings.Cut(names, " ")

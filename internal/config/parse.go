@@ -98,6 +98,14 @@ func Parse(in Input) (Request, error) {
 			return Request{}, err
 		}
 	}
+	for _, a := range flags {
+		// Before the file is read, as --secure-config explains why it cannot be.
+		if a.option.effect == refused {
+			if err := s.assign(a); err != nil {
+				return Request{}, fmt.Errorf("%s: %w", a, err)
+			}
+		}
+	}
 	file, err := readConfigFile(in.configFile(flags))
 	if err != nil {
 		return Request{}, err

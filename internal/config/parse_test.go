@@ -355,20 +355,3 @@ func TestValidate(t *testing.T) {
 		}
 	}
 }
-
-func TestMountPointResolvesSymlinks(t *testing.T) {
-	dir, err := filepath.EvalSymlinks(t.TempDir())
-	err = errors.Join(err, os.Mkdir(dir+"/real", 0o755), os.Symlink("real", dir+"/a"), os.Symlink(dir+"/a", dir+"/b"), os.Symlink("loop", dir+"/loop"))
-	if err != nil {
-		t.Fatal(err)
-	}
-	if got, err := MountPoint(dir + "/b/"); err != nil || got != dir+"/real" {
-		t.Errorf("got %q, %v", got, err)
-	}
-	if _, err := MountPoint(dir + "/none"); !errors.Is(err, os.ErrNotExist) {
-		t.Errorf("a missing folder gave %v", err)
-	}
-	if _, err := MountPoint(dir + "/loop"); err == nil {
-		t.Error("a loop resolved")
-	}
-}

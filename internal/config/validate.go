@@ -3,11 +3,8 @@ package config
 import (
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
 )
 
 // Validate refuses a mount that cannot be served. It touches no file.
@@ -45,36 +42,4 @@ func (m Mount) Validate() error {
 // Within reports whether path is dir or lies below it. Both are clean.
 func Within(path, dir string) bool {
 	return path == dir || strings.HasPrefix(path, strings.TrimSuffix(dir, "/")+"/")
-}
-
-// maxSymlinks is the kernel's own limit.
-const maxSymlinks = 40
-
-// MountPoint makes dir absolute and resolves its symlinks. It never asks for the
-// attributes of dir itself, which may be a dead mount.
-func MountPoint(dir string) (string, error) {
-	path, err := filepath.Abs(dir)
-	if err != nil {
-		return "", err
-	}
-	for range maxSymlinks {
-		var parent, target string
-		if parent, err = filepath.EvalSymlinks(filepath.Dir(path)); err == nil {
-			path = filepath.Join(parent, filepath.Base(path))
-			target, err = os.Readlink(path)
-		}
-		switch {
-		case errors.Is(err, syscall.EINVAL):
-			return path, nil
-		case errors.Is(err, fs.ErrNotExist):
-			return "", fmt.Errorf("create the mount point %s first: %w", dir, fs.ErrNotExist)
-		case err != nil:
-			return "", err
-		case filepath.IsAbs(target):
-			path = filepath.Clean(target)
-		default:
-			path = filepath.Join(parent, target)
-		}
-	}
-	return "", fmt.Errorf("%s: %w", dir, syscall.ELOOP)
 }
