@@ -8,7 +8,7 @@ GOLANGCI_LINT ?= golangci-lint
 SOURCES := go.mod go.sum $(shell find azure cache cmd flexadapter fs internal -name '*.go' ! -name '*_test.go')
 GO_BUILD = CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)' -o $(BINARY) ./cmd/blobfused
 
-.PHONY: build test chaos demo bench e2e lint install uninstall package clean azurite test-tools
+.PHONY: build test chaos demo bench e2e lint install uninstall package clean azurite nfpm test-tools
 
 build:
 	$(GO_BUILD)
@@ -18,10 +18,10 @@ $(BINARY): $(SOURCES)
 	$(GO_BUILD)
 
 # One package at a time: the tests on real mounts hold the product to its deadlines.
-test: test-tools
+test: build test-tools
 	scripts/as-root go test -race -p 1 -timeout 60m $(ARGS) ./...
 
-chaos: test-tools
+chaos: build test-tools
 	scripts/as-root env BLOBFUSED_LONG=1 go test -count=1 -timeout 6h $(ARGS) ./test
 
 demo: build azurite
@@ -42,7 +42,7 @@ install: $(BINARY)
 uninstall:
 	packaging/install --remove '$(DESTDIR)' '$(PREFIX)' '$(SBINDIR)'
 
-package:
+package: nfpm
 	packaging/build '$(VERSION)' $(ARCHES)
 
 clean:
@@ -51,5 +51,8 @@ clean:
 azurite:
 	scripts/install-azurite
 
-test-tools: azurite
+nfpm:
+	scripts/install-nfpm
+
+test-tools: azurite nfpm
 	scripts/install-test-tools
