@@ -1,0 +1,194 @@
+package azure
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"encoding/base64"
+	"encoding/xml"
+	"errors"
+	"io"
+	"net/http"
+	"net/url"
+	"time"
+)
+
+const (
+	maxBlocks = 50_000
+	// slowestCopy is the fewest bytes a second at which a copy inside the
+	// service still counts as working.
+	slowestCopy = 4 << 20
+)
+
+// Block is one entry of a block list.
+type Block struct {
+	ID        string // base64
+	Size      int64
+	Committed bool // part of the version being replaced, rather than staged
+}
+
+// NewBlockID returns a random ID of that many bytes, in base64.
+func NewBlockID(length int) string {
+	id := make([]byte, length)
+	_, _ = rand.Read(id)
+	return base64.StdEncoding.EncodeToString(id)
+}
+
+// Blocks returns the committed blocks of exactly that version, or nil if it has
+// no list that accounts for all its bytes.
+func (c *Client) Blocks(ctx context.Context, b *Blob) ([]Block, error) {
+	if b.Type != "" {
+		return nil, nil
+	}
+	blocks, etag, err := c.blockList(ctx, b.Name, "committed")
+	if err != nil {
+		return nil, recast(err, ErrNotFound, ErrChanged)
+	}
+	if etag != b.ETag { // the request takes no condition
+		return nil, &failure{kind: ErrChanged, what: describe("get_block_list", b.Name)}
+	}
+	if totalSize(blocks) != b.Size {
+		return nil, nil
+	}
+	return blocks, nil
+}
+
+// StagedIDLength returns the decoded length of the IDs that are staged under a
+// name, or else committed there, or 0.
+func (c *Client) StagedIDLength(ctx context.Context, name string) (int, error) {
+	blocks, _, err := c.blockList(ctx, name, "all")
+	if err != nil && !errors.Is(err, ErrNotFound) {
+		return 0, err
+	}
+	length := 0
+	for _, block := range blocks {
+		id, _ := base64.StdEncoding.DecodeString(block.ID)
+		if length = len(id); !block.Committed {
+			break
+		}
+	}
+	return length, nil
+}
+
+func (c *Client) blockList(ctx context.Context, name, which string) (blocks []Block, etag string, err error) {
+	header, err := c.do(ctx, &request{
+		kind: "get_block_list", method: http.MethodGet, name: name,
+		query: url.Values{"comp": {"blocklist"}, "blocklisttype": {which}},
+		receive: func(r *reply) error {
+			return readDocument(r, func(doc []byte) (err error) {
+				blocks, err = parseBlockList(doc)
+				return err
+			})
+		},
+	})
+	return blocks, bareETag(header.Get("Etag")), err
+}
+
+func parseBlockList(doc []byte) ([]Block, error) {
+	var blocks []Block
+	s := &scanner{rest: doc}
+	s.root("BlockList")
+	for section := range s.children() {
+		for range s.children() {
+			block := Block{Committed: string(section) == "CommittedBlocks"}
+			for field := range s.children() {
+				switch string(field) {
+				case "Name":
+					block.ID = s.text()
+				case "Size":
+					block.Size = s.size()
+				}
+			}
+			blocks = append(blocks, block)
+		}
+	}
+	return blocks, s.err
+}
+
+func totalSize(blocks []Block) (size int64) {
+	for _, block := range blocks {
+		size += block.Size
+	}
+	return size
+}
+
+func stageRequest(kind, name, id string) *request {
+	return &request{kind: kind, method: http.MethodPut, name: name, fenced: true, query: url.Values{"comp": {"block"}, "blockid": {id}}}
+}
+
+// Stage uploads one block. body is treated as by Put.
+func (c *Client) Stage(ctx context.Context, name, id string, body io.ReaderAt, size int64) error {
+	r := stageRequest("put_block", name, id)
+	r.body, r.size = body, size
+	_, err := c.do(ctx, r)
+	return err
+}
+
+// StageFrom makes a block from a range of src inside the service. It gives
+// ErrChanged if src has been replaced or deleted.
+func (c *Client) StageFrom(ctx context.Context, name, id string, src *Blob, off, n int64) error {
+	return recast(c.stageFrom(ctx, name, id, src, off, n), errSource, ErrChanged)
+}
+
+func (c *Client) stageFrom(ctx context.Context, name, id string, src *Blob, off, n int64) error {
+	r := stageRequest("put_block_from_url", name, id)
+	r.work = time.Duration(n/slowestCopy) * time.Second
+	r.header = http.Header{"x-ms-source-range": byteRange(off, n), "x-ms-source-if-match": quotedETag(src.ETag)}
+	// The service reads the source as a stranger would, even in the same account.
+	r.prepare = func(ctx context.Context, auth *authorizer, req *http.Request) error {
+		sas := auth.sas
+		if auth.key != nil {
+			sas = auth.readSAS(c.container, src.Name, c.clock.at(time.Now()))
+		}
+		req.Header["x-ms-copy-source"] = c.sourceURL(src.Name, sas)
+		if auth.tokens == nil {
+			return nil
+		}
+		token, err := auth.tokens.get(ctx)
+		req.Header["x-ms-copy-source-authorization"] = []string{"Bearer " + token}
+		return err
+	}
+	_, err := c.do(ctx, r)
+	return recast(recast(err, ErrNotFound, errSource), ErrChanged, errSource)
+}
+
+func (c *Client) sourceURL(name string, sas url.Values) []string {
+	u := c.url(name)
+	u.RawQuery = sas.Encode()
+	return []string{u.String()}
+}
+
+// Commit replaces the blob with these blocks, in this order.
+func (c *Client) Commit(ctx context.Context, name string, blocks []Block, p Props, cond Condition) (*Blob, error) {
+	if len(blocks) > maxBlocks {
+		return nil, &failure{kind: ErrTooLarge, what: describe("put_block_list", name)}
+	}
+	w, err := c.newWrite(name, totalSize(blocks), p, cond)
+	if err != nil {
+		return nil, err
+	}
+	return w.run(ctx, func() (*Blob, error) { return w.commit(ctx, blocks) })
+}
+
+func (w *write) commit(ctx context.Context, blocks []Block) (*Blob, error) {
+	var list bytes.Buffer
+	list.WriteString(`<?xml version="1.0" encoding="utf-8"?><BlockList>`)
+	for _, block := range blocks {
+		tag := "Latest>"
+		if block.Committed {
+			tag = "Committed>"
+		}
+		list.WriteString("<" + tag)
+		_ = xml.EscapeText(&list, []byte(block.ID))
+		list.WriteString("</" + tag)
+	}
+	list.WriteString("</BlockList>")
+	header := w.want.Headers.header()
+	header.Set("Content-Type", "application/xml")
+	b, _, err := w.send(ctx, &request{
+		kind: "put_block_list", query: url.Values{"comp": {"blocklist"}}, header: header,
+		body: bytes.NewReader(list.Bytes()), size: int64(list.Len()),
+		work: time.Duration(len(blocks)) * time.Millisecond,
+	})
+	return b, err
+}

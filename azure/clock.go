@@ -1,0 +1,46 @@
+package azure
+
+import (
+	"net/http"
+	"sync"
+	"time"
+)
+
+// serviceClock follows the service's time through the Date of its replies, so
+// that nothing depends on this machine's clock being right.
+type serviceClock struct {
+	mu   sync.Mutex
+	date time.Time // the service's time was at least this...
+	seen time.Time // ...at this moment here
+}
+
+// observe keeps the tightest bound, as Date is cut to whole seconds, and starts
+// afresh if the clocks have drifted.
+func (s *serviceClock) observe(h http.Header) {
+	date, err := time.Parse(http.TimeFormat, h.Get("Date"))
+	if err != nil {
+		return
+	}
+	now := time.Now()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if lead := date.Sub(s.date.Add(now.Sub(s.seen))); s.seen.IsZero() || lead > 0 || lead < -time.Second {
+		s.date, s.seen = date, now
+	}
+}
+
+// at returns the service's time at a local moment, or up to a second less.
+func (s *serviceClock) at(local time.Time) time.Time {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.seen.IsZero() {
+		return local
+	}
+	return s.date.Add(local.Sub(s.seen))
+}
+
+func (s *serviceClock) known() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return !s.seen.IsZero()
+}

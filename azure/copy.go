@@ -1,0 +1,177 @@
+package azure
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"net/url"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+)
+
+const (
+	copyBlockSize = 8 << 20
+	copyStreams   = 16
+	// usualIDLength is that of blobfuse2 and rclone too.
+	usualIDLength = 16
+	// cleanupTimeout bounds the tidying that follows a failed or abandoned call.
+	cleanupTimeout = 3 * time.Second
+)
+
+// Copy makes dst a copy of src inside the service, with src's content headers
+// and the metadata m. The result Follows src. A blob that it replaces is never
+// seen empty. It gives ErrNotFound if src has been replaced or deleted, and
+// ErrChanged if cond fails.
+func (c *Client) Copy(ctx context.Context, src *Blob, dst string, m Metadata, cond Condition) (*Blob, error) {
+	cond.Token = src.successor()
+	w, err := c.newWrite(dst, src.Size, Props{Headers: src.Headers, Meta: m}, cond)
+	if err != nil {
+		return nil, err
+	}
+	w.want.Type = src.Type
+	b, err := w.run(ctx, func() (*Blob, error) {
+		if w.etag == "" && !w.crowded {
+			return w.copyBlob(ctx, src)
+		}
+		if src.Type != "" {
+			return nil, &failure{kind: ErrImmutable, what: describe("copy", src.Name), cause: "an append or page blob cannot replace another blob in one step"}
+		}
+		if src.Size == 0 { // no block will pin the source
+			if err := c.checkSource(ctx, src); err != nil {
+				return nil, err
+			}
+		}
+		return w.assemble(ctx, func(ctx context.Context, id string, off, n int64) error {
+			return c.stageFrom(ctx, dst, id, src, off, n)
+		})
+	})
+	return b, recast(err, errSource, ErrNotFound)
+}
+
+// copyBlob is only for a new name, as the service first empties the destination.
+func (w *write) copyBlob(ctx context.Context, src *Blob) (*Blob, error) {
+	c := w.client
+	b, header, err := w.send(ctx, &request{
+		kind:   "copy",
+		header: http.Header{"x-ms-source-if-match": quotedETag(src.ETag)},
+		prepare: func(_ context.Context, auth *authorizer, req *http.Request) error {
+			req.Header["x-ms-copy-source"] = c.sourceURL(src.Name, auth.sas)
+			return nil
+		},
+	})
+	if err == nil && header.Get("X-Ms-Copy-Status") != "success" {
+		b, err = c.awaitCopy(ctx, version{Blob: b, copyID: header.Get("X-Ms-Copy-Id"), copyStatus: "pending"})
+	}
+	// Neither a 412 nor a failed copy always says which side was at fault.
+	if statusOf(err) == http.StatusPreconditionFailed || errors.Is(err, errRefused) {
+		if gone := c.checkSource(ctx, src); errors.Is(gone, errSource) {
+			return nil, gone
+		}
+	}
+	return b, recast(err, ErrNotFound, errSource)
+}
+
+func (c *Client) checkSource(ctx context.Context, src *Blob) error {
+	current, err := c.stat(ctx, src.Name)
+	if errors.Is(err, ErrNotFound) || (err == nil && current.ETag != src.ETag) {
+		return &failure{kind: errSource, what: describe("copy", src.Name)}
+	}
+	return err
+}
+
+// awaitCopy follows a copy of ours to its end, and leaves no stub if it fails.
+func (c *Client) awaitCopy(ctx context.Context, v version) (_ *Blob, err error) {
+	defer func() {
+		if err != nil {
+			c.removeStub(ctx, v)
+		}
+	}()
+	policy, what := &c.pool.timing, describe("copy to", v.Name)
+	advanced := time.Now()
+	for delay := policy.firstDelay; v.copyStatus == "pending"; delay = min(2*delay, policy.maxDelay) {
+		if time.Since(advanced) > policy.patience {
+			return nil, &failure{kind: ErrUnavailable, what: what, cause: "the service's copy makes no progress"}
+		}
+		if err := sleep(ctx, delay); err != nil {
+			return nil, err
+		}
+		next, err := c.stat(ctx, v.Name)
+		if err != nil {
+			return nil, recast(err, ErrNotFound, ErrChanged)
+		}
+		if next.copyID != v.copyID {
+			return nil, &failure{kind: ErrChanged, what: what}
+		}
+		if next.copyProgress != v.copyProgress {
+			advanced = time.Now()
+		}
+		v = next
+	}
+	if v.unfinished() {
+		return nil, &failure{kind: errRefused, what: what, cause: "the service's copy ended as " + plainWord.FindString(v.copyStatus)}
+	}
+	return v.Blob, nil
+}
+
+func (c *Client) removeStub(ctx context.Context, v version) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
+	defer cancel()
+	if v.copyStatus == "pending" {
+		// This fails if the copy has ended meanwhile, which the stat will show.
+		_, _ = c.do(ctx, &request{
+			kind: "abort_copy", method: http.MethodPut, name: v.Name, fenced: true,
+			query: url.Values{"comp": {"copy"}, "copyid": {v.copyID}}, header: http.Header{"x-ms-copy-action": {"abort"}},
+		})
+	}
+	stub, err := c.stat(ctx, v.Name)
+	if err == nil && stub.copyID == v.copyID && stub.unfinished() {
+		err = c.Delete(ctx, v.Name, Condition{ETag: stub.ETag})
+	}
+	if err != nil && !errors.Is(err, ErrNotFound) {
+		c.log.Warn("an unfinished copy may have left an empty blob", "blob", v.Name, "error", err)
+	}
+}
+
+// assemble stages the whole blob with stage and commits it, starting again if
+// another writer's blocks or commit get in the way.
+func (w *write) assemble(ctx context.Context, stage func(ctx context.Context, id string, off, n int64) error) (b *Blob, err error) {
+	const restarts = 3
+	size, idLength := w.want.Size, usualIDLength
+	for range restarts {
+		limit := min(maxBlocks, int64(1)<<(8*min(idLength, 3)-1))
+		blockSize := max(copyBlockSize, (size+limit-1)/limit)
+		var blocks []Block
+		taken := map[string]bool{}
+		group, staging := errgroup.WithContext(ctx)
+		group.SetLimit(copyStreams)
+		for off := int64(0); off < size; off += blockSize {
+			block := Block{ID: NewBlockID(idLength), Size: min(blockSize, size-off)}
+			for taken[block.ID] { // another tool's IDs may be short enough to collide
+				block.ID = NewBlockID(idLength)
+			}
+			taken[block.ID] = true
+			blocks = append(blocks, block)
+			group.Go(func() error {
+				if err := staging.Err(); err != nil {
+					return err
+				}
+				return stage(staging, block.ID, off, block.Size)
+			})
+		}
+		if err = group.Wait(); err == nil {
+			b, err = w.commit(ctx, blocks)
+		}
+		if errors.Is(err, ErrBlockIDLength) {
+			found, err := w.client.StagedIDLength(ctx, w.want.Name)
+			if err != nil {
+				return nil, err
+			}
+			idLength = cmp.Or(found, usualIDLength)
+		} else if !errors.Is(err, ErrBlocksLost) {
+			break
+		}
+	}
+	return b, err
+}

@@ -1,0 +1,74 @@
+package azure
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+)
+
+// maxSkew is how far a signed request's date may be from the service's.
+const maxSkew = 15 * time.Minute
+
+// explainDenial says more than the service's bare 403. now is the service's time.
+func (a *authorizer) explainDenial(r *request, code string, now time.Time) string {
+	switch code {
+	case "KeyBasedAuthenticationNotPermitted":
+		return "the account does not accept keys; use an identity, or allow shared key access"
+	case "AccountIsDisabled":
+		return "the storage account is disabled"
+	case "AuthorizationSourceIPMismatch":
+		return "the SAS token does not allow this machine's address; create one that does"
+	case "AuthorizationProtocolMismatch":
+		return "the SAS token allows only https; use an https endpoint"
+	case "BlobUsesCustomerSpecifiedEncryption":
+		return "the blob is encrypted with a customer-provided key, which is not supported"
+	}
+	switch skew := time.Since(now).Abs(); {
+	case a.sas != nil:
+		return a.explainSAS(r, now)
+	case a.key != nil && skew >= maxSkew-time.Second:
+		return fmt.Sprintf("this machine's clock is %v away from the service's; set the time", skew.Round(time.Minute))
+	case a.key != nil && code == "AuthorizationFailure":
+		return "the account key was refused; check the key, the account name and the account's firewall"
+	case a.key != nil:
+		return "the account key was refused; check the key and the account name"
+	case a.tokens == nil:
+		return "anonymous access is denied; give a credential, or make the container public"
+	case code == "InvalidAuthenticationInfo" || code == "AuthenticationFailed":
+		return "the identity's token was refused; check that the tenant and the audience are the account's"
+	default:
+		return "the identity is denied access; give it the role Storage Blob Data Reader or Contributor, and check the account's firewall"
+	}
+}
+
+func (a *authorizer) explainSAS(r *request, now time.Time) string {
+	if expiry, ok := sasTime(a.sas.Get("se")); ok && expiry.Before(now.Add(time.Second)) {
+		return fmt.Sprintf("the SAS token expired on %s; create a new one with read and list permission", expiry.Format("2006-01-02 at 15:04 MST"))
+	}
+	if start, ok := sasTime(a.sas.Get("st")); ok && start.After(now) {
+		return fmt.Sprintf("the SAS token is not valid before %s; wait, or create one with an earlier start", start.Format("2006-01-02 at 15:04 MST"))
+	}
+	letter, permission := "w", "write"
+	switch {
+	case r.kind == "list":
+		letter, permission = "l", "list"
+	case r.method == http.MethodGet || r.method == http.MethodHead:
+		letter, permission = "r", "read"
+	case r.method == http.MethodDelete || r.dfs:
+		letter, permission = "d", "delete"
+	}
+	if granted := a.sas.Get("sp"); granted != "" && !strings.Contains(granted, letter) {
+		return fmt.Sprintf("the SAS token lacks %s permission (it has sp=%s); create one that has it", permission, plainWord.FindString(granted))
+	}
+	return "the SAS token was refused; check that it is whole, is for this account and container, and has not been revoked"
+}
+
+func sasTime(text string) (time.Time, bool) {
+	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04Z07:00", time.DateOnly} {
+		if t, err := time.Parse(layout, text); err == nil {
+			return t.UTC(), true
+		}
+	}
+	return time.Time{}, false
+}
