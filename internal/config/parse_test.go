@@ -75,9 +75,9 @@ func defaults() Mount {
 	}
 }
 
-func timeouts(all, attr, entry time.Duration) func(*Mount) {
+func timeouts(all, attr, entry int) func(*Mount) {
 	return func(m *Mount) {
-		m.Timeout, m.AttrTimeout, m.EntryTimeout = all*time.Second, attr*time.Second, entry*time.Second
+		m.Timeout, m.AttrTimeout, m.EntryTimeout = time.Duration(all)*time.Second, time.Duration(attr)*time.Second, time.Duration(entry)*time.Second
 	}
 }
 
@@ -132,7 +132,7 @@ func TestFlagsSetTheirFieldsAndNoOthers(t *testing.T) {
 
 func TestBadFlagsNameTheCause(t *testing.T) {
 	for line, want := range map[string]string{
-		"--contianer-name=x":                       "did you mean --container-name?",
+		"--contaienr-name=x":                       "did you mean --container-name?",
 		"--container=x":                            "did you mean --container-name?",
 		"--tmp-pth /x":                             "did you mean --tmp-path?",
 		"--uid=3":                                  "did you mean -o uid?",

@@ -1,0 +1,234 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"blobfused/internal/config"
+	"blobfused/internal/control"
+	"blobfused/internal/fuseconn"
+)
+
+const doctorUsage = `Usage: blobfused doctor [mount's flags]
+
+Checks FUSE, the supervisor, dead mounts and the cache disk. Given an account, as
+for mount, it also checks the network, the clock and the credential. It changes
+nothing, and exits 1 if a check fails.
+`
+
+const (
+	maxSkew     = 15 * time.Minute // the service refuses a key's signature beyond this
+	notableSkew = time.Minute
+	lowDisk     = 256 << 20
+	mountWait   = 3 * time.Second
+)
+
+// examination prints one line for each finding.
+type examination struct{ failures int }
+
+func (*examination) ok(topic, format string, args ...any)   { finding("ok", topic, format, args) }
+func (*examination) warn(topic, format string, args ...any) { finding("warn", topic, format, args) }
+func (e *examination) fail(topic, format string, args ...any) {
+	e.failures++
+	finding("FAIL", topic, format, args)
+}
+
+func finding(verdict, topic, format string, args []any) {
+	fmt.Printf("%-4s  %-10s  %s\n", verdict, topic, fmt.Sprintf(format, args...))
+}
+
+func runDoctor(ctx context.Context, args []string) error {
+	r, requestErr := parseRequest(args)
+	if errors.Is(requestErr, config.ErrHelp) {
+		fmt.Print(doctorUsage)
+		return nil
+	}
+
+	var e examination
+	e.fuse(r.Mount.AllowOther)
+	if s, err := config.LoadSupervisor(); err != nil {
+		e.fail("supervisor", "%v", err)
+	} else {
+		e.supervisor(ctx, s)
+		e.cacheDisk(cmp.Or(r.Mount.CacheRoot, s.CacheRoot), cmp.Or(r.Mount.CacheSize, s.CacheSize))
+	}
+	e.deadMounts()
+
+	for _, warning := range r.Warnings {
+		e.warn("settings", "%s", warning)
+	}
+	switch {
+	case errors.Is(requestErr, config.ErrNoAccount):
+		e.warn("settings", "storage is not checked: %v", requestErr)
+	case requestErr != nil:
+		e.fail("settings", "%v", requestErr)
+	default:
+		e.storage(ctx, r.Mount)
+	}
+	if e.failures > 0 {
+		return fmt.Errorf("%d of the checks failed", e.failures)
+	}
+	return nil
+}
+
+var userAllowOther = regexp.MustCompile(`(?m)^\s*user_allow_other\s*(#.*)?$`)
+
+func (e *examination) fuse(allowOther bool) {
+	device, err := os.OpenFile("/dev/fuse", os.O_RDWR, 0)
+	if err != nil {
+		e.fail("fuse", "%v; run \"modprobe fuse\", or give this container the device", err)
+		return
+	}
+	_ = device.Close()
+	if os.Geteuid() == 0 {
+		if hasSysAdmin() {
+			e.ok("fuse", "/dev/fuse opens, and root may mount")
+		} else {
+			e.fail("fuse", "this process lacks CAP_SYS_ADMIN; give it to the container")
+		}
+		return
+	}
+
+	helper, err := exec.LookPath("fusermount3")
+	if err != nil {
+		helper, err = exec.LookPath("fusermount")
+	}
+	settings, _ := os.ReadFile("/etc/fuse.conf") // none means that nothing is allowed
+	switch {
+	case err != nil:
+		e.fail("fuse", "fusermount3 is not on PATH; install fuse3, or run as root")
+	case allowOther && !userAllowOther.Match(settings):
+		e.fail("fuse", "allow_other needs the line user_allow_other in /etc/fuse.conf")
+	default:
+		e.ok("fuse", "/dev/fuse opens, and %s mounts for this user", helper)
+	}
+}
+
+func hasSysAdmin() bool {
+	var sets [2]unix.CapUserData
+	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0])
+	return err == nil && sets[0].Effective&(1<<unix.CAP_SYS_ADMIN) != 0
+}
+
+func (e *examination) supervisor(ctx context.Context, s config.Supervisor) {
+	status, err := supervisorStatus(ctx, s)
+	switch {
+	case errors.Is(err, control.ErrNoSupervisor):
+		e.ok("supervisor", "none runs; the next mount starts one")
+		return
+	case err != nil:
+		e.fail("supervisor", "%v; see its log", err)
+		return
+	}
+	e.ok("supervisor", "pid %d, mounts: %d", status.PID, len(status.Mounts))
+	for _, m := range status.Mounts {
+		if m.LastError != "" {
+			e.warn("supervisor", "the last error of %q: %s", m.Path, m.LastError)
+		}
+	}
+	for _, entry := range status.Journal {
+		if entry.State == "kept" {
+			e.warn("supervisor", "%q is on this disk and not in storage; see \"blobfused recover\"", entry.Name)
+		}
+	}
+}
+
+func (e *examination) cacheDisk(root string, limit int64) {
+	dir := root
+	var disk unix.Statfs_t
+	err := unix.Statfs(dir, &disk)
+	for errors.Is(err, unix.ENOENT) && dir != filepath.Dir(dir) {
+		dir = filepath.Dir(dir) // the first mount creates the rest
+		err = unix.Statfs(dir, &disk)
+	}
+	if err == nil {
+		err = unix.Access(dir+"/.", unix.W_OK|unix.X_OK)
+	}
+	free := int64(disk.Bavail) * int64(disk.Bsize)
+	switch {
+	case err != nil:
+		e.fail("cache", "cannot write in %q: %v; choose another --tmp-path", dir, err)
+	case free < min(lowDisk, limit):
+		e.fail("cache", "%q has %d MiB free; free some, or choose another --tmp-path", root, free>>20)
+	case disk.Type == unix.TMPFS_MAGIC || disk.Type == unix.RAMFS_MAGIC:
+		e.warn("cache", "%q is in memory, so pending uploads do not survive a reboot; prefer a disk", root)
+	case free < limit:
+		e.warn("cache", "%q has %d MiB free, less than the cache's limit of %d MiB", root, free>>20, limit>>20)
+	default:
+		e.ok("cache", "%q has %d MiB free", root, free>>20)
+	}
+}
+
+// deadMounts uses statfs, which the kernel never answers from a cache.
+func (e *examination) deadMounts() {
+	mounts, err := fuseconn.Mounts()
+	if err != nil {
+		e.fail("mounts", "%v", err)
+		return
+	}
+	before := e.failures
+	for _, m := range mounts {
+		if m.FSType != fuseconn.FSType && (!strings.HasPrefix(m.FSType, "fuse") || !strings.HasPrefix(m.Source, "blobfuse")) {
+			continue
+		}
+		answer := make(chan error, 1)
+		go func() { answer <- unix.Statfs(m.Path, new(unix.Statfs_t)) }() // if stuck, it ends with the process
+		select {
+		case err := <-answer:
+			if !errors.Is(err, unix.ENOTCONN) && !errors.Is(err, unix.ECONNABORTED) {
+				continue
+			}
+			command := "blobfused unmount"
+			if m.FSType != fuseconn.FSType {
+				command = "umount -l"
+			}
+			e.fail("mounts", "%q is dead; clear it with \"%s\", and mount again", m.Path, command)
+		case <-time.After(mountWait):
+			e.fail("mounts", "%q does not answer; see the supervisor's log", m.Path)
+		}
+	}
+	if e.failures == before {
+		e.ok("mounts", "none is dead")
+	}
+}
+
+func (e *examination) storage(ctx context.Context, m config.Mount) {
+	client, err := storageClient(m)
+	if err != nil {
+		e.fail("credential", "%v", err)
+		return
+	}
+	skew, err := client.ClockSkew(ctx)
+	if err != nil {
+		e.fail("network", "%v", err)
+		return
+	}
+	e.ok("network", "%s answers", m.Endpoint)
+
+	switch skew = skew.Abs().Round(time.Second); {
+	case skew >= maxSkew:
+		e.fail("clock", "%v from the service's, which refuses more than %v; turn on NTP", skew, maxSkew)
+	case skew >= notableSkew:
+		e.warn("clock", "%v from the service's; turn on NTP", skew)
+	default:
+		e.ok("clock", "within %v of the service's", max(skew, time.Second))
+	}
+
+	if m.Container == "" {
+		e.warn("credential", "not checked: pass --container-name")
+	} else if err := client.Check(ctx, strings.TrimPrefix(m.Subdirectory+"/", "/")); err != nil {
+		e.fail("credential", "%v", err)
+	} else {
+		e.ok("credential", "%s may list %q", m.Credential.Kind, m.Container)
+	}
+}

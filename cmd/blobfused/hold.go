@@ -1,0 +1,100 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/coreos/go-systemd/v22/daemon"
+
+	"blobfused/internal/config"
+	"blobfused/internal/control"
+	"blobfused/internal/fuseconn"
+)
+
+// holdInterval is how soon a holder notices that its mounts are gone.
+const holdInterval = 500 * time.Millisecond
+
+// hold stands for mounts in the eyes of a service manager: it lasts as long as
+// they do, and a signal to it ends them. The supervisor does the serving.
+func hold(ctx context.Context, dirs ...string) error {
+	s, err := config.LocateSupervisor()
+	if err != nil {
+		return err
+	}
+	paths := make([]string, len(dirs))
+	for i, dir := range dirs {
+		if paths[i], err = control.ResolveMountPoint(dir); err != nil {
+			return err
+		}
+	}
+	ctx, stop := signal.NotifyContext(ctx, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
+	defer stop()
+	_, _ = daemon.SdNotify(false, daemon.SdNotifyReady) // for Type=notify; nobody else listens
+
+	var failure error
+	for failure == nil && ctx.Err() == nil {
+		// Asked before the table is read, so that an orderly exit shows as no mounts.
+		_, dialErr := control.Dial(ctx, s)
+		if paths, err = stillMounted(paths); err != nil || len(paths) == 0 {
+			return err
+		}
+		if errors.Is(dialErr, control.ErrNoSupervisor) {
+			failure = errors.New("the supervisor has died; see its log, and mount again")
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(holdInterval):
+		}
+	}
+	for _, path := range paths {
+		failure = errors.Join(failure, control.Unmount(context.WithoutCancel(ctx), s, path))
+	}
+	return failure
+}
+
+func stillMounted(paths []string) ([]string, error) {
+	mounts, err := fuseconn.Mounts()
+	return slices.DeleteFunc(paths, func(path string) bool {
+		return !slices.ContainsFunc(mounts, func(e fuseconn.Entry) bool { return e.Path == path && e.FSType == fuseconn.FSType })
+	}), err
+}
+
+// leaveHolderForSystemd serves blobfuse's units of Type=forking. systemd stops
+// such a unit, and so unmounts, as soon as no process of it is left.
+func leaveHolderForSystemd(paths ...string) error {
+	program := filepath.Base(os.Args[0])
+	if program != "blobfuse" && program != "blobfuse2" || !startedBySystemd() {
+		return nil
+	}
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	cmd := exec.Command(self, append([]string{"mount", "hold"}, paths...)...)
+	cmd.Dir = "/"
+	cmd.Env = slices.DeleteFunc(os.Environ(), func(entry string) bool { // all but what finds the supervisor
+		return !strings.HasPrefix(entry, "BLOBFUSED_") && !strings.HasPrefix(entry, "XDG_") && !strings.HasPrefix(entry, "HOME=")
+	})
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	return cmd.Process.Release()
+}
+
+// startedBySystemd is true of a unit's own command, and false of what that runs in
+// turn, such as a CSI driver's mounts.
+func startedBySystemd() bool {
+	if pid := os.Getenv("SYSTEMD_EXEC_PID"); pid != "" {
+		return pid == strconv.Itoa(os.Getpid())
+	}
+	return os.Getenv("INVOCATION_ID") != "" && os.Getppid() == 1 // before systemd 248
+}

@@ -1,0 +1,128 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"path/filepath"
+
+	"blobfused/internal/config"
+	"blobfused/internal/control"
+)
+
+const mountUsage = `Usage:
+  blobfused mount DIR [flags]       mount a container, and return once it is live
+  blobfused mount all DIR [flags]   mount each container of the account under DIR
+  blobfused mount list              list the mounts
+  blobfused mount hold DIR          stay until DIR is unmounted, as --foreground does
+
+%s
+blobfuse's other flags, variables and config files work too: see migration.md.
+`
+
+func runMount(ctx context.Context, args []string) error {
+	r, err := parseRequest(args)
+	if errors.Is(err, config.ErrHelp) {
+		fmt.Printf(mountUsage, config.MountHelp())
+		return nil
+	}
+
+	// list and hold need no account, so they come before the parser's verdict.
+	switch {
+	case len(args) == 1 && args[0] == "list":
+		return listMounts(ctx)
+	case len(args) > 1 && args[0] == "hold":
+		return hold(ctx, args[1:]...)
+	case len(args) == 0:
+		return errors.New("want a directory to mount on; see \"blobfused mount --help\"")
+	}
+	warn(r.Warnings)
+	switch {
+	case err != nil:
+		return err
+	case len(r.Args) == 2 && r.Args[0] == "all":
+		return mountAll(ctx, r, r.Args[1])
+	case len(r.Args) != 1 || r.Args[0] == "all":
+		return errors.New("want one directory to mount on; see \"blobfused mount --help\"")
+	}
+
+	m := r.Mount
+	if m.Path, err = control.ResolveMountPoint(r.Args[0]); err != nil {
+		return err
+	}
+	if err := mountOne(ctx, m, r.DryRun); err != nil || r.DryRun {
+		return err
+	}
+	if r.Foreground {
+		return hold(ctx, m.Path)
+	}
+	return leaveHolderForSystemd(m.Path)
+}
+
+func parseRequest(args []string) (config.Request, error) {
+	dir, _ := os.Getwd() // without one, only relative paths fail
+	return config.Parse(config.Input{Program: filepath.Base(os.Args[0]), Args: args, Getenv: os.Getenv, Dir: dir})
+}
+
+func warn(warnings []string) {
+	for _, warning := range warnings {
+		fmt.Fprintln(os.Stderr, "blobfused: warning:", warning)
+	}
+}
+
+func mountOne(ctx context.Context, m config.Mount, dryRun bool) error {
+	if err := m.Validate(); err != nil {
+		return err
+	}
+	s, err := config.LoadSupervisor()
+	if err != nil {
+		return err
+	}
+	if dryRun {
+		return printSettings(m, s)
+	}
+	return control.Mount(ctx, s, m)
+}
+
+// printSettings copies in only what is known to be no secret.
+func printSettings(m config.Mount, s config.Supervisor) error {
+	c := m.Credential
+	m.Credential = config.Credential{
+		Kind: c.Kind, TenantID: c.TenantID, ClientID: c.ClientID, ObjectID: c.ObjectID, ResourceID: c.ResourceID,
+		TokenFile: c.TokenFile, Authority: c.Authority, Audience: c.Audience, CLIPath: c.CLIPath,
+	}
+	m.Source, m.CACerts = nil, ""
+	if proxy, err := url.Parse(m.Proxy); err == nil {
+		proxy.User = nil
+		m.Proxy = proxy.String()
+	}
+	m.CacheRoot, m.CacheSize = cmp.Or(m.CacheRoot, s.CacheRoot), cmp.Or(m.CacheSize, s.CacheSize)
+
+	return printJSON(struct {
+		config.Mount
+		// These hide Mount's, which would print as nanoseconds.
+		Timeout       string `json:"timeout"`
+		AttrTimeout   string `json:"attr_timeout"`
+		EntryTimeout  string `json:"entry_timeout"`
+		ExclusiveWait string `json:"exclusive_wait"`
+	}{m, m.Timeout.String(), m.AttrTimeout.String(), m.EntryTimeout.String(), m.ExclusiveWait.String()})
+}
+
+// listMounts prints in blobfuse2's format, which scripts parse.
+func listMounts(ctx context.Context) error {
+	s, err := config.LocateSupervisor()
+	if err != nil {
+		return err
+	}
+	status, err := supervisorStatus(ctx, s)
+	if errors.Is(err, control.ErrNoSupervisor) {
+		return nil
+	}
+	for i, m := range status.Mounts {
+		fmt.Println(i+1, ":", m.Path)
+	}
+	return err
+}

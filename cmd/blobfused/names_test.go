@@ -1,0 +1,28 @@
+package main
+
+import (
+	"strings"
+	"testing"
+)
+
+func TestEachWayOfCallingBecomesACommand(t *testing.T) {
+	for line, want := range map[string]string{
+		"blobfused":                 "help",
+		"blobfuse -v":               "version",
+		"blobfused stauts --json":   "stauts --json",
+		"blobfused . -o ro":         "mount . -o ro",
+		"blobfuse --tmp-path=/t /d": "mount --tmp-path=/t /d",
+		"blobfuse2 --disable-version-check=true mount all": "mount all",
+		"blobfuse2 mountv1 /d":                             "mount /d",
+		"blobfused mount /d -o rw,dev,suid":                "mount /d -o rw,dev,suid",
+		"blobfuse2 /d -o rw,--config-file=/c,dev,suid":     "mount /d -o rw,--config-file=/c",
+		"blobfused status /d -o ro,dev,suid":               "mount /d --container-name=status -o ro",
+		"/sbin/mount.blobfused help /d -n -o rw,suid":      "mount /d --container-name=help -o rw,suid",
+		"mount.blobfused none /d -fv -o ro -t blobfused":   "mount /d --dry-run -o ro",
+		"/plugins/azure~blobfuse/blobfuse unmount /d":      "flexvolume unmount /d",
+	} {
+		if got := strings.Join(normalize(strings.Fields(line)), " "); got != want {
+			t.Errorf("%s: got %q, want %q", line, got, want)
+		}
+	}
+}
