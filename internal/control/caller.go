@@ -154,7 +154,7 @@ func (r request) finish(w *waiter, f frame) error {
 		return ErrStopping
 	case f.Error != "":
 		return errors.New(f.Error)
-	case r.out != nil:
+	case r.out != nil && len(f.Body) > 0:
 		return json.Unmarshal(f.Body, r.out)
 	}
 	return nil

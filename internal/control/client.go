@@ -154,7 +154,7 @@ func UnmountAndReport(ctx context.Context, s config.Supervisor, path string) (u 
 func FreePath(ctx context.Context, path string) error {
 	top, err := fuseconn.ClearDead(ctx, path)
 	switch {
-	case err != nil || top == nil:
+	case err != nil || top == nil || top.FSType == "autofs":
 		return err
 	case top.FSType == fuseconn.FSType:
 		return fmt.Errorf("it is a bind mount, or another supervisor's; use umount, or set %s", config.EnvStateDir)
@@ -192,6 +192,12 @@ func ResolveMountPoint(path string) (string, error) {
 func (c *Client) Status(ctx context.Context) (s Status, err error) {
 	err = c.call(ctx, answerTimeout, request{op: "status", out: &s})
 	return s, err
+}
+
+// Paths lists the supervisor's mounts, whatever state its worker is in.
+func (c *Client) Paths(ctx context.Context) (paths []string, err error) {
+	err = c.call(ctx, answerTimeout, request{op: "paths", out: &paths})
+	return paths, err
 }
 
 // Upgrade moves the supervisor to binary, or if that is empty to the file now at

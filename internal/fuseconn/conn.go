@@ -11,7 +11,7 @@ import (
 )
 
 // Conn is the keeper's hold on a connection. It lasts while either the keeper
-// or a worker has Device open.
+// or a worker has Device open. After Close its methods do nothing.
 type Conn struct {
 	Device   *os.File
 	Inflight *os.File
@@ -23,6 +23,8 @@ func Inherit(device, inflight int, dev uint64) *Conn {
 	// os.NewFile gives a non-blocking descriptor to the poller, which would then
 	// wake the keeper for every request.
 	_ = unix.SetNonblock(device, false)
+	unix.CloseOnExec(device)
+	unix.CloseOnExec(inflight)
 	return &Conn{os.NewFile(uintptr(device), devicePath), os.NewFile(uintptr(inflight), "inflight"), dev}
 }
 
@@ -62,6 +64,12 @@ func (c *Conn) holds(match func(op uint32) bool) (found bool) {
 		}
 	})
 	return found
+}
+
+// Written reports whether a file has ever been opened for writing.
+func (c *Conn) Written() (written bool) {
+	_ = c.inspect(func(t *inflight) { written = t.written.Load() })
+	return written
 }
 
 // Blame records that a worker crashed with the present requests in flight.

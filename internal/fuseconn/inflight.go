@@ -172,9 +172,15 @@ func mapInflight(f *os.File) (*inflight, error) {
 	return t, nil
 }
 
-func (t *inflight) mmap(offset int64, size int) ([]byte, error) {
-	mem, err := unix.Mmap(int(t.file.Fd()), offset, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+func (t *inflight) mmap(offset int64, size int) (mem []byte, err error) {
+	raw, err := t.file.SyscallConn()
 	if err != nil {
+		return nil, err
+	}
+	closed := raw.Control(func(fd uintptr) {
+		mem, err = unix.Mmap(int(fd), offset, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	})
+	if err = errors.Join(closed, err); err != nil {
 		return nil, fmt.Errorf("map the in-flight file: %w", err)
 	}
 	return mem, nil

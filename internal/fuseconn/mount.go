@@ -34,25 +34,16 @@ type MountOptions struct {
 
 // kernelFlags gives the bits that each flag sets and clears.
 var kernelFlags = map[string]struct{ set, clear uintptr }{
-	"ro":          {set: unix.MS_RDONLY},
-	"nosuid":      {set: unix.MS_NOSUID},
-	"suid":        {clear: unix.MS_NOSUID},
-	"nodev":       {set: unix.MS_NODEV},
-	"dev":         {clear: unix.MS_NODEV},
-	"noexec":      {set: unix.MS_NOEXEC},
-	"exec":        {clear: unix.MS_NOEXEC},
-	"sync":        {set: unix.MS_SYNCHRONOUS},
-	"async":       {clear: unix.MS_SYNCHRONOUS},
-	"dirsync":     {set: unix.MS_DIRSYNC},
-	"noatime":     {set: unix.MS_NOATIME},
-	"atime":       {clear: unix.MS_NOATIME},
-	"nodiratime":  {set: unix.MS_NODIRATIME},
-	"diratime":    {clear: unix.MS_NODIRATIME},
-	"relatime":    {set: unix.MS_RELATIME},
-	"norelatime":  {clear: unix.MS_RELATIME},
-	"strictatime": {set: unix.MS_STRICTATIME},
-	"lazytime":    {set: unix.MS_LAZYTIME},
-	"nosymfollow": {set: unix.MS_NOSYMFOLLOW},
+	"ro":         {set: unix.MS_RDONLY},
+	"nosuid":     {set: unix.MS_NOSUID},
+	"suid":       {clear: unix.MS_NOSUID},
+	"nodev":      {set: unix.MS_NODEV},
+	"dev":        {clear: unix.MS_NODEV},
+	"noexec":     {set: unix.MS_NOEXEC},
+	"sync":       {set: unix.MS_SYNCHRONOUS},
+	"dirsync":    {set: unix.MS_DIRSYNC},
+	"noatime":    {set: unix.MS_NOATIME},
+	"nodiratime": {set: unix.MS_NODIRATIME},
 }
 
 // Mount mounts a new connection at path, through fusermount3 unless the caller

@@ -1,0 +1,60 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+
+	"blobfused/internal/config"
+	"blobfused/internal/control"
+	"blobfused/internal/keeper"
+)
+
+const upgradeUsage = `Usage: blobfused upgrade [--binary FILE]
+
+Moves the running supervisor to the file now at the path that it started from, and
+reads its settings again. Mounts and open files go on. If the new binary does not
+start, the old one keeps serving.
+`
+
+func runUpgrade(ctx context.Context, args []string) error {
+	flags := newFlags("upgrade")
+	binary := flags.String("binary", "", "move to this `FILE` instead, now and in later upgrades")
+	err := parseOnlyFlags(flags, upgradeUsage, args)
+	if err == nil && *binary != "" {
+		*binary, err = filepath.Abs(*binary)
+	}
+	if err != nil {
+		return err
+	}
+	client, err := dialSupervisor(ctx)
+	if err != nil {
+		return err
+	}
+	status, err := client.Upgrade(ctx, *binary)
+	if err == nil {
+		fmt.Printf("The supervisor now runs %s, version %s.\n", status.Binary, status.Version)
+	}
+	return err
+}
+
+func dialSupervisor(ctx context.Context) (*control.Client, error) {
+	s, err := config.LocateSupervisor()
+	if err != nil {
+		return nil, err
+	}
+	return control.Dial(ctx, s)
+}
+
+// runAccept tells a running keeper whether this binary can take over from it.
+func runAccept(_ context.Context, args []string) error {
+	if len(args) != 1 {
+		return errors.New("want the running supervisor's formats")
+	}
+	answer, err := keeper.Accept(args[0])
+	if err == nil {
+		fmt.Println(answer)
+	}
+	return err
+}

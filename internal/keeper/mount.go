@@ -1,0 +1,212 @@
+package keeper
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"time"
+
+	"blobfused/internal/config"
+	"blobfused/internal/control"
+	"blobfused/internal/fuseconn"
+)
+
+const (
+	// checkTimeout leaves the command time to report a bad mount within 10 s.
+	checkTimeout = 9500 * time.Millisecond
+	// serveTimeout is for the steps after the check, which need no network.
+	serveTimeout = 10 * time.Second
+)
+
+var (
+	errSlow      = errors.New("it took too long; see the supervisor's log")
+	errUnmounted = errors.New("it was unmounted before it was live")
+)
+
+// Mount implements control.Keeper. If it fails, or ctx ends, nothing stays mounted.
+func (k *Keeper) Mount(ctx context.Context, c config.Mount) error {
+	done, err := k.admit()
+	if err != nil {
+		return err
+	}
+	defer done()
+	if err := c.Validate(); err != nil {
+		return err
+	}
+	if err := k.mount(ctx, c); err != nil {
+		k.log.Warn("cannot mount", "mount", c.Path, "account", c.Account, "container", c.Container, "error", err)
+		return fmt.Errorf("cannot mount %q on %s: %w", c.Container, c.Path, err)
+	}
+	return nil
+}
+
+func (k *Keeper) mount(caller context.Context, c config.Mount) error {
+	limit := checkTimeout
+	if c.Exclusive {
+		limit += c.ExclusiveWait
+	}
+	caller, abandon := context.WithCancelCause(caller)
+	defer abandon(nil)
+	ctx, cancel := context.WithTimeoutCause(caller, limit, errSlow)
+	defer cancel()
+
+	m, err := k.claim(ctx, c, abandon)
+	if err != nil {
+		return err
+	}
+	existing, err := k.clearPath(ctx, c)
+	if err != nil || existing != nil {
+		k.forget(m)
+		if err != nil {
+			return err
+		}
+		return k.renew(ctx, existing, c)
+	}
+	w, err := k.prepare(ctx, m)
+	if err != nil {
+		k.forget(m)
+		return err
+	}
+
+	ctx, cancel = context.WithTimeoutCause(caller, serveTimeout, errSlow)
+	defer cancel()
+	go k.own(m, w, func() error { return k.connect(ctx, m, c) })
+	var failure error
+	err = k.await(ctx, func() bool {
+		if failure = m.failure; failure == nil && (m.phase > live || m.cutting) {
+			failure = errUnmounted
+		}
+		return m.servedBy != nil || failure != nil
+	})
+	if err = cmp.Or(context.Cause(ctx), err, failure); err != nil {
+		ctx, cancel := context.WithTimeout(k.life, unmountTimeout)
+		defer cancel()
+		return errors.Join(err, k.cutOff(ctx, m, 0))
+	}
+	m.log.Info("mounted", "account", c.Account, "container", c.Container, "read_only", c.ReadOnly)
+	return nil
+}
+
+// claim enters c in the table, once no other mount or unmount of its path is under way.
+func (k *Keeper) claim(ctx context.Context, c config.Mount, abandon context.CancelCauseFunc) (*mount, error) {
+	places, err := k.resolvePlaces(ctx, c)
+	if err != nil {
+		return nil, err
+	}
+	m := k.newMount(newID(), c, places.cacheRoot, time.Now())
+	m.abandon = abandon
+	var refusal error
+	err = k.await(ctx, func() bool {
+		if k.stopping {
+			refusal = control.ErrStopping
+			return true
+		}
+		if k.selectLocked(func(o *mount) bool { return o.path == c.Path && (o.phase == mounting || o.cutting) }) != nil {
+			return false
+		}
+		if refusal = places.check(c.Path, k.selectLocked(anyMount)); refusal == nil {
+			k.mounts[m.id] = m
+		}
+		return true
+	})
+	if err = cmp.Or(err, refusal); err != nil {
+		m.disconnect()
+		return nil, err
+	}
+	return m, nil
+}
+
+// clearPath returns the mount that c repeats, or else makes sure that c.Path is a
+// directory with nothing mounted on it.
+func (k *Keeper) clearPath(ctx context.Context, c config.Mount) (*mount, error) {
+	top, err := fuseconn.MountedAt(c.Path)
+	if err != nil {
+		return nil, err
+	}
+	if existing := k.owner(top); existing != nil {
+		return existing, nil
+	}
+	// A mount that has left this path but lives on elsewhere would keep the lease.
+	for _, m := range k.selectMounts(func(m *mount) bool {
+		return m.path == c.Path && m.phase == live && m.config.Exclusive && c.Exclusive
+	}) {
+		if err := k.cutOff(ctx, m, 0); err != nil {
+			return nil, err
+		}
+	}
+	return nil, k.guard(ctx, func() error {
+		top, err := fuseconn.ClearDead(ctx, c.Path)
+		if err != nil {
+			return err
+		} else if top != nil && top.FSType != "autofs" { // an automount is there to be covered
+			return fmt.Errorf("%s (%s) is already mounted there; unmount it first", top.Source, top.FSType)
+		} else if top != nil {
+			return nil
+		}
+		info, err := os.Stat(c.Path)
+		switch {
+		case errors.Is(err, fs.ErrNotExist):
+			return errors.New("the directory does not exist; create it first")
+		case err == nil && !info.IsDir():
+			return errors.New("it is not a directory")
+		}
+		return err
+	})
+}
+
+// prepare has a worker check the mount, and returns that worker.
+func (k *Keeper) prepare(ctx context.Context, m *mount) (by *worker, err error) {
+	err = k.withWorker(ctx, func(w *worker) error {
+		table, err := memoryFile("inodes")
+		if err != nil {
+			return err
+		}
+		if err := w.Prepare(ctx, k.attachment(m, false), table); err != nil {
+			_ = table.Close()
+			if ctx.Err() != nil { // it may have succeeded all the same
+				go func() { _ = w.Drain(k.life, m.id) }()
+			}
+			return err
+		}
+		k.update(func() { m.table, by = table, w })
+		return nil
+	})
+	return by, err
+}
+
+func (k *Keeper) attachment(m *mount, resumed bool) control.Attachment {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	a := control.Attachment{ID: m.id, Mount: m.config, Resumed: resumed}
+	a.Mount.Source = nil // only the keeper reloads
+	return a
+}
+
+// connect makes the kernel's mount. It waits for the result even if ctx ends, so
+// that whatever is mounted is in the table.
+func (k *Keeper) connect(ctx context.Context, m *mount, c config.Mount) error {
+	return k.guard(k.life, func() error {
+		if err := context.Cause(ctx); err != nil {
+			return err
+		}
+		k.saveState()
+		conn, err := fuseconn.Mount(context.WithoutCancel(ctx), m.path, fuseconn.MountOptions{
+			Source:             source(c),
+			ReadOnly:           c.ReadOnly,
+			AllowOther:         c.AllowOther,
+			DefaultPermissions: c.EnforceModes,
+			Flags:              c.KernelFlags,
+		})
+		if err == nil {
+			k.update(func() { m.conn, m.phase = conn, live })
+		}
+		return err
+	})
+}
+
+// source names what is mounted, for df and for messages.
+func source(c config.Mount) string { return path.Join(c.Account, c.Container, c.Subdirectory) }
