@@ -49,11 +49,13 @@ var (
 func parseConfigFile(path, text string) (configFile, error) {
 	f := configFile{path: path}
 	lines := strings.Split(text, "\n")
+	firstWords := map[string]bool{}
 	for i, line := range lines {
 		lines[i] = strings.TrimFunc(line, isBlank)
-		name := cfgLine.FindStringSubmatch(lines[i])[1]
-		f.v1 = f.v1 || slices.ContainsFunc(byCfg.spelt, func(known string) bool { return strings.EqualFold(known, name) })
+		firstWords[strings.ToLower(cfgLine.FindStringSubmatch(lines[i])[1])] = true
 	}
+	f.v1 = !firstWords["azstorage"] && // whose aadendpoint is also a name of v1's
+		slices.ContainsFunc(byCfg.spelt, func(name string) bool { return firstWords[strings.ToLower(name)] })
 	var err error
 	if f.v1 {
 		err = f.parseCfg(lines)

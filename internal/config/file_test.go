@@ -29,6 +29,7 @@ azstorage:
   account-name: acct
   sas: ` + testSAS + `
   mode: sas
+  aadendpoint: login.example
   container: data
 `
 
@@ -58,6 +59,7 @@ func TestFilesAsPeopleSaveThemGiveTheCleanResult(t *testing.T) {
 		"no-break space":   replacing(setting, "$1\u00a0$2\u00a0"),
 		"indented":         replacing(`(?m)^(.)`, "  $1"),
 		"tab indents":      replacing(`(?m)^  `, "\t"),
+		"one tab indent":   replacing(`  path`, "\tpath"),
 		"Latin-1 comment":  func(s string) string { return "# caf\xe9\n" + s },
 		"comments after":   replacing(`\n`, "  # a note\n"),
 		"double quotes":    replacing(setting, `$1 "$2"`),

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -205,6 +206,25 @@ func TestEveryNameOfAnOptionThatIsNotHonouredHasItsEffect(t *testing.T) {
 			case (len(r.Warnings) > 0) != (o.effect == warned):
 				t.Errorf("%s: warnings %q", name, r.Warnings)
 			}
+		}
+	}
+}
+
+func TestEveryNameOfAnHonouredOptionMeansTheSame(t *testing.T) {
+	for i := range table {
+		o := &table[i]
+		if o.effect != honoured || o.arg == "FILE" || o.env == "AZURE_STORAGE_ACCOUNT" || o.env == "AZURE_STORAGE_ACCESS_KEY" {
+			continue
+		}
+		outcomes := map[string]string{}
+		for name, in := range spellings(t, o, map[bool]string{true: "true", false: "100"}[o.isSwitch()]) {
+			r, err := Parse(in)
+			r.Mount.Source = nil
+			outcome, _ := json.Marshal([]any{r, err != nil})
+			outcomes[string(outcome)] = name
+		}
+		if len(outcomes) > 1 {
+			t.Errorf("these differ: %v", outcomes)
 		}
 	}
 }

@@ -23,6 +23,7 @@ const maxYAMLDepth = 8
 
 var (
 	indentation = regexp.MustCompile(`(?m)^[ \t\x{a0}]*((-|[\w.-]+:)[ \t\x{a0}]+)?`)
+	firstIndent = regexp.MustCompile(`(?m)^( {1,8})[\w-]`)
 	// quoted matches where the YAML library repeats its input, which may be a secret.
 	quoted = regexp.MustCompile("'[^']{3,}'|`[^`]*`|\"[^\"]{3,}\"")
 )
@@ -30,7 +31,11 @@ var (
 // flattenYAML lists the leaves that have a value, in the file's order.
 func flattenYAML(text string) ([]yamlEntry, error) {
 	// YAML wants plain spaces here. Editors put tabs, and web pages no-break spaces.
-	text = indentation.ReplaceAllStringFunc(text, strings.NewReplacer("\t", "    ", "\u00a0", " ").Replace)
+	tab := "  "
+	if step := firstIndent.FindStringSubmatch(text); step != nil {
+		tab = step[1] // so that a tab lines up with the file's own spaces
+	}
+	text = indentation.ReplaceAllStringFunc(text, strings.NewReplacer("\t", tab, "\u00a0", " ").Replace)
 
 	f := flattener{seen: map[string]yamlEntry{}}
 	decoder := yaml.NewDecoder(strings.NewReader(text))
