@@ -97,7 +97,7 @@ func TestWhatAPodsAuthorMayNotDo(t *testing.T) {
 		{"blobendpoint", "http://[::ffff:169.254.0.1]/acct", "link-local"},
 		{"authtype", "msi", "may not use this node's identity"},
 		{"identityclientid", "id", "may not use this node's identity"},
-		{"authtype", "azcli", "az"},
+		{"authtype", "azcli", "authtype is key, sas, msi or anonymous"},
 		{"kubernetes.io/readwrite", "RO", "want ro or rw"},
 		{"kubernetes.io/mounterArgs.FsGroup", "-1", "fsGroup"},
 		{"mountoptions", strings.Repeat("-f", maxOptionsSize), "larger than the limit"},

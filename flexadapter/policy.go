@@ -59,12 +59,11 @@ func checkEndpoint(u *url.URL, policy config.VolumePolicy) error {
 	return nil
 }
 
+// checkIdentity takes every credential that the volume did not bring as the node's.
 func checkIdentity(kind string, endpoint *url.URL, policy config.VolumePolicy) error {
 	switch {
 	case kind == config.AuthKey || kind == config.AuthSAS || kind == config.AuthAnonymous:
 		return nil
-	case kind != config.AuthManagedIdentity:
-		return errors.New("a volume's authtype is key, sas, msi or anonymous")
 	case !policy.NodeIdentity:
 		return errors.New("volumes may not use this node's identity; its operator can set volumes.node-identity")
 	case !config.IsCloudEndpoint(endpoint):

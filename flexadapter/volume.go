@@ -40,6 +40,9 @@ var allowedOptions = []string{
 	"accountname", "blobendpoint", "authtype", "identityclientid", "identityobjectid", "identityresourceid",
 }
 
+// authTypes leaves out those that would run a program or read a file on the node.
+var authTypes = []string{"", config.AuthKey, config.AuthSAS, config.AuthManagedIdentity, config.AuthAnonymous}
+
 // volume is the JSON of one mount call.
 type volume struct {
 	options map[string]string // from the manifest, by lower-case name
@@ -103,6 +106,9 @@ func (v volume) addOption(name, value string) error {
 // mount gives the volume's settings, less the path, within the operator's policy.
 // notes says what was asked for and left out.
 func (v volume) mount(s config.Supervisor, nodeEnv func(string) string) (m config.Mount, notes []string, err error) {
+	if !slices.Contains(authTypes, strings.ToLower(strings.TrimSpace(v.env[variables["authtype"]]))) {
+		return m, nil, errors.New("a volume's authtype is key, sas, msi or anonymous")
+	}
 	args := []string{"--container-name=" + v.options["container"], "--tmp-path=" + v.options["tmppath"]}
 	r, err := config.Parse(config.Input{
 		Args:   append(args, strings.Fields(v.options["mountoptions"])...),
