@@ -1,0 +1,107 @@
+package test
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"syscall"
+	"testing"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"blobfused/internal/testbed"
+)
+
+// The usual forms do less work, so they get a smaller budget to fill.
+var growthBudget = sized[int64](48*mib, 256*mib)
+
+// keeperMemory is what the keeper and the two copies of the program's text add
+// to the worker's budget.
+const keeperMemory = 44 * mib
+
+// mountSynthetic mounts count made-up blobs.
+func mountSynthetic(t *testing.T, count int, name func(int) string, flags ...string) *Mount {
+	t.Helper()
+	b := newPlainBed(t)
+	b.Supervisor.Configure(fmt.Sprintf("memory-mb: %d\n", growthBudget/mib))
+	b.Proxy.Synthesize(testbed.Synthetic{Prefix: "made-up/", Count: count, Name: name})
+	return b.Mount(append(flags, "--subdirectory=made-up")...)
+}
+
+// inQuarters does count steps, a few at a time, and logs what has grown after each quarter.
+func inQuarters(m *Mount, count int, step func(i int) error) (files [4]int64) {
+	m.t.Helper()
+	for quarter := range 4 {
+		var steps errgroup.Group
+		steps.SetLimit(4)
+		for i := quarter * count / 4; i < (quarter+1)*count/4; i++ {
+			steps.Go(func() error { return step(i) })
+		}
+		check(m.t, steps.Wait())
+		files[quarter] = diskUsage(m.t, m.Supervisor.Dir).files
+		m.t.Logf("after %d: %d MiB, %d inodes, %d cache files, %d requests",
+			(quarter+1)*count/4, m.Supervisor.Memory("VmRSS")/mib, m.Status().Inodes, files[quarter], m.Proxy.Counts().Total())
+	}
+	wantMemory(m.t, m.Supervisor, growthBudget+keeperMemory)
+	return files
+}
+
+func TestGrowthFromStattingNames(t *testing.T) {
+	count := sized(20_000, 1_000_000)
+	name := func(i int) string { return fmt.Sprintf("%08d", i) }
+	m := mountSynthetic(t, count/2, func(i int) string { return name(2 * i) })
+	inQuarters(m, count, func(i int) error {
+		var st syscall.Stat_t
+		if err := syscall.Stat(m.Path(name(i)), &st); i%2 == 0 && err != nil || i%2 == 1 && !os.IsNotExist(err) {
+			return fmt.Errorf("stat of %s: %w", name(i), err)
+		}
+		return nil
+	})
+	wantAtMost(t, "requests", m.Proxy.Counts().Total(), 2*count+10)
+}
+
+func TestGrowthFromListingOneHugeDirectory(t *testing.T) {
+	count := sized(150_000, 1_000_000)
+	m := mountSynthetic(t, count, func(i int) string { return fmt.Sprintf("%08d", i) })
+	wantEqual(t, "files of the right size", m.Sh(`find . -size 16c | wc -l`), fmt.Sprintln(count))
+	t.Logf("%d inodes, requests %v", m.Status().Inodes, m.Proxy.Counts().Requests)
+	wantMemory(t, m.Supervisor, growthBudget+keeperMemory)
+}
+
+func TestGrowthFromWalkingDirectories(t *testing.T) {
+	count := sized(10_000, 50_000)
+	m := mountSynthetic(t, 2*count, func(i int) string { return fmt.Sprintf("%03d/%02d/%d", i/200, i/2%100, i%2) })
+	wantEqual(t, "files", m.Sh(`find . -type f -size 16c | wc -l`), fmt.Sprintln(2*count))
+	t.Logf("%d inodes, requests %v", m.Status().Inodes, m.Proxy.Counts().Requests)
+	wantAtMost(t, "requests", m.Proxy.Counts().Total(), count+count/10)
+	wantMemory(t, m.Supervisor, growthBudget+keeperMemory)
+}
+
+func TestGrowthFromCreatingSmallFiles(t *testing.T) {
+	count := sized(8000, 100_000)
+	m := mountSynthetic(t, 0, nil, sized("--cache-size-mb=8", "--cache-size-mb=10240"))
+	// Azurite would take most of an hour over so many blobs, so the proxy takes them.
+	puts := m.Proxy.Inject(testbed.Rule{Kinds: []testbed.Kind{testbed.Put}, Do: func(w http.ResponseWriter, r *testbed.Request, _ http.Handler) {
+		_, _ = io.Copy(io.Discard, r.Body)
+		w.Header().Set("Etag", `"0x1"`)
+		w.Header().Set("Last-Modified", time.Now().UTC().Format(http.TimeFormat))
+		w.WriteHeader(http.StatusCreated)
+	}})
+	files := inQuarters(m, count, func(i int) error { return os.WriteFile(m.Path(fmt.Sprint(i)), []byte("small"), 0o644) })
+	wantEqual(t, "uploads", puts.Hits(), count)
+	wantAtMost(t, "cache files at the end, against half way", files[3], files[1]+files[1]/20)
+}
+
+func TestIdleMountSendsNothing(t *testing.T) {
+	m := mountWith(t, map[string]string{"d/file": "text"}, shortTimeout)
+	m.Sh(`ls -lR; cat d/file; echo text >new`)
+	held := m.Open("d/file", os.O_RDWR)
+	eventually(t, patience, "requests to end", func() bool { return m.Proxy.InFlight() == 0 })
+	m.Proxy.Reset()
+	time.Sleep(sized(5*time.Second, 3*time.Minute))
+	m.Supervisor.Status()
+	wantEqual(t, "requests", m.Proxy.Counts().Requests, map[testbed.Kind]int{})
+	held.Close()
+}
