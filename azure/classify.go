@@ -183,7 +183,7 @@ func unreachable(host string, err error) *failure {
 	case notTLS:
 		f.cause = fmt.Sprintf("%s does not speak TLS; if that is meant, give the endpoint as an http:// URL", host)
 	default:
-		f.cause, f.misaddressed = fmt.Sprintf("storage is unavailable at %s: %v", host, err), false
+		f.cause, f.misaddressed = fmt.Sprintf("cannot reach %s: %v", host, err), false
 	}
 	return f
 }

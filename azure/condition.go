@@ -111,7 +111,7 @@ func (w *write) run(ctx context.Context, round func() (*Blob, error)) (b *Blob, 
 			return w.client.awaitCopy(ctx, current)
 		case w.made(current):
 			return current.Blob, nil
-		case !w.force:
+		case !w.force || current.ETag == w.etag:
 			return nil, err
 		case w.client.overtaken(w.doubt, current.Blob):
 			return current.Blob, nil

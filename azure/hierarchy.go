@@ -5,7 +5,6 @@ import (
 	"errors"
 	"net/http"
 	"net/url"
-	"syscall"
 )
 
 // Hierarchical reports whether the account has real directories. Unless the
@@ -44,6 +43,13 @@ func (c *Client) knownHierarchical() bool {
 // dst exists it gives ErrChanged, unless replace is set; a directory replaces
 // only an empty one.
 func (c *Client) Rename(ctx context.Context, src, dst string, replace bool) (err error) {
+	if replace { // the service would break the destination's lease
+		if target, err := c.stat(ctx, dst); err == nil && target.Locked {
+			return &failure{kind: ErrLeased, what: describe("rename", dst)}
+		} else if err != nil && !errors.Is(err, ErrNotFound) {
+			return err
+		}
+	}
 	for range maxRounds {
 		// The source is pinned, so that a retry cannot move a later writer's file.
 		var source version
@@ -60,13 +66,7 @@ func (c *Client) Rename(ctx context.Context, src, dst string, replace bool) (err
 				return err
 			}
 		}
-		switch {
-		case errors.Is(err, errSource):
-		case replace && errors.Is(err, ErrChanged) && isDirectory(source.Blob):
-			if err := c.clearDirectory(ctx, dst, err); err != nil {
-				return err
-			}
-		default:
+		if !errors.Is(err, errSource) {
 			return err
 		}
 	}
@@ -76,7 +76,7 @@ func (c *Client) Rename(ctx context.Context, src, dst string, replace bool) (err
 func (c *Client) rename(ctx context.Context, src *Blob, dst string, replace bool, d *doubt) error {
 	r := &request{
 		kind: "rename", method: http.MethodPut, name: dst, dfs: true, fenced: true, doubt: d,
-		query:  url.Values{"mode": {"legacy"}},
+		query:  url.Values{"mode": {"legacy"}}, // "posix" would move src into an existing directory
 		header: http.Header{"x-ms-source-if-match": quotedETag(src.ETag)},
 		prepare: func(_ context.Context, auth *authorizer, req *http.Request) error {
 			source := escapePath("/" + c.container + "/" + src.Name)
@@ -108,19 +108,3 @@ func (c *Client) moved(ctx context.Context, src *Blob, dst string) (bool, error)
 	}
 	return err == nil && arrived.Size == src.Size && arrived.Token() == src.Token(), err
 }
-
-// clearDirectory deletes an empty directory that the service would not replace.
-func (c *Client) clearDirectory(ctx context.Context, name string, conflict error) error {
-	current, err := c.stat(ctx, name)
-	switch {
-	case errors.Is(err, ErrNotFound):
-		return nil
-	case err != nil:
-		return err
-	case !isDirectory(current.Blob):
-		return conflict
-	}
-	return c.Delete(ctx, name, Condition{ETag: current.ETag})
-}
-
-func isDirectory(b *Blob) bool { return b.Meta.fileType() == syscall.S_IFDIR }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -13,27 +12,19 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"time"
-
-	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
-	"github.com/Azure/azure-sdk-for-go/sdk/azcore/cloud"
-	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
-	"github.com/Azure/azure-sdk-for-go/sdk/azidentity"
 )
 
 const (
 	storageAudience  = "https://storage.azure.com/"
 	instanceMetadata = "http://169.254.169.254/metadata/identity/oauth2/token"
-	maxTokenReply    = 1 << 20
 )
 
 type tokenSource func(context.Context) (token, error)
 
-// tokenSource builds the fetcher for an identity. azidentity's managed identity
-// and CLI credentials take their endpoint and their program from this process's
-// environment, so those two are written out here.
+// tokenSource builds the fetcher for an identity. It does not use azidentity,
+// which takes endpoints, regions and programs from this process's environment.
 func (p *Pool) tokenSource(o Options, endpoint *url.URL, transport http.RoundTripper) (tokenSource, error) {
 	c := o.Credential
 	c.Audience = strings.TrimSuffix(cmp.Or(c.Audience, storageAudience), ".default")
@@ -42,7 +33,7 @@ func (p *Pool) tokenSource(o Options, endpoint *url.URL, transport http.RoundTri
 	}
 	switch c.Kind {
 	case kindServicePrincipal, kindWorkloadIdentity:
-		c.Authority = cmp.Or(c.Authority, cloudOf(endpoint.Hostname()).ActiveDirectoryAuthorityHost)
+		c.Authority = cmp.Or(c.Authority, authorityOf(endpoint.Hostname()))
 		return applicationTokens(c, transport)
 	case kindManagedIdentity:
 		// The endpoint is on this machine's own link, which no proxy reaches.
@@ -58,116 +49,51 @@ func (p *Pool) tokenSource(o Options, endpoint *url.URL, transport http.RoundTri
 	}
 }
 
-func cloudOf(host string) cloud.Configuration {
+func authorityOf(host string) string {
 	switch {
 	case strings.HasSuffix(host, ".chinacloudapi.cn"):
-		return cloud.AzureChina
+		return "https://login.chinacloudapi.cn"
 	case strings.HasSuffix(host, ".usgovcloudapi.net"):
-		return cloud.AzureGovernment
+		return "https://login.microsoftonline.us"
 	default:
-		return cloud.AzurePublic
+		return "https://login.microsoftonline.com"
 	}
 }
 
-// authorityLink carries one fetch's requests, and keeps the failure that
-// azidentity would flatten into a page of text.
-type authorityLink struct {
-	transport  http.RoundTripper
-	credential Credential
-	failure    *failure
-}
-
-func (l *authorityLink) Do(req *http.Request) (*http.Response, error) {
-	resp, err := l.transport.RoundTrip(req)
-	if err != nil {
-		l.failure = unreachable(req.URL.Host, err)
-		l.failure.cause = "cannot get an access token: " + strings.Replace(l.failure.cause, "storage is unavailable at", "no answer from", 1)
-		return nil, l.failure
-	}
-	if resp.StatusCode == http.StatusOK {
-		return resp, nil
-	}
-	defer func() { _ = resp.Body.Close() }()
-	var answer struct {
-		Error       string `json:"error"`
-		Description string `json:"error_description"`
-	}
-	_ = json.NewDecoder(io.LimitReader(resp.Body, maxTokenReply)).Decode(&answer)
-	l.failure = l.credential.tokenFailure(fmt.Sprintf("%s answered %d %s %s", req.URL.Host, resp.StatusCode, answer.Error, answer.Description))
-	// The metadata service answers 404 and 410 while it is being updated.
-	updating := l.credential.Kind == kindManagedIdentity && (resp.StatusCode == http.StatusNotFound || resp.StatusCode == http.StatusGone)
-	if updating || transientStatus(resp.StatusCode) {
-		l.failure.kind = ErrUnavailable
-	}
-	return nil, l.failure
-}
-
-// tokenFailure quotes the first line of another party's words, less any secret.
-func (c Credential) tokenFailure(reason string) *failure {
-	for _, secret := range []string{c.ClientSecret, c.MSISecret} {
-		if secret != "" {
-			reason = strings.NewReplacer(secret, "[secret]", url.QueryEscape(secret), "[secret]").Replace(reason)
-		}
-	}
-	reason, _, _ = strings.Cut(strings.TrimSpace(reason), "\n")
-	advice := map[string]string{
-		kindServicePrincipal: "check the tenant ID, the client ID and the client secret",
-		kindWorkloadIdentity: "check the tenant ID, the client ID and the token file",
-		kindManagedIdentity:  "check that this machine has that managed identity",
-		kindAzureCLI:         "check that `az login` has been run",
-	}[c.Kind]
-	return &failure{kind: ErrDenied, cause: fmt.Sprintf("cannot get an access token: %.300s; %s", strings.TrimSpace(reason), advice)}
-}
-
+// applicationTokens is OAuth's client credentials grant.
 func applicationTokens(c Credential, transport http.RoundTripper) (tokenSource, error) {
 	if c.TenantID == "" || c.ClientID == "" {
 		return nil, errors.New("this identity needs a tenant ID and a client ID")
 	}
-	if u, err := url.Parse(c.Authority); err != nil || u.Scheme != "https" || u.Host == "" {
+	u, err := url.Parse(c.Authority)
+	if err != nil || u.Scheme != "https" || u.Host == "" {
 		return nil, errors.New("the authority is not an https URL")
 	}
+	u.Path = strings.TrimRight(u.Path, "/") + "/" + c.TenantID + "/oauth2/v2.0/token"
 	return func(ctx context.Context) (token, error) {
-		link := &authorityLink{transport: transport, credential: c}
-		source, err := link.application()
-		if err != nil {
-			return token{}, c.tokenFailure(err.Error())
+		c := c
+		form := url.Values{
+			"grant_type": {"client_credentials"},
+			"client_id":  {c.ClientID},
+			"scope":      {strings.TrimSuffix(c.Audience, "/") + "/.default"},
 		}
-		scope := strings.TrimSuffix(c.Audience, "/") + "/.default"
-		t, err := source.GetToken(ctx, policy.TokenRequestOptions{Scopes: []string{scope}})
-		switch {
-		case err == nil:
-			return token{t.Token, t.ExpiresOn}, nil
-		case link.failure != nil:
-			return token{}, link.failure
-		default:
-			f := link.credential.tokenFailure(err.Error())
-			f.kind = ErrUnavailable // a reply that was cut or garbled
-			return token{}, f
+		if c.Kind == kindServicePrincipal {
+			form.Set("client_secret", c.ClientSecret)
+		} else {
+			assertion, err := os.ReadFile(c.TokenFile) // each time, as kubelet rotates it
+			if err != nil {
+				return token{}, c.tokenFailure(err.Error())
+			}
+			c.ClientSecret = string(bytes.TrimSpace(assertion)) // keeps it out of errors
+			form.Set("client_assertion", c.ClientSecret)
+			form.Set("client_assertion_type", "urn:ietf:params:oauth:client-assertion-type:jwt-bearer")
 		}
+		body := form.Encode()
+		return c.askAuthority(ctx, transport, &http.Request{
+			Method: http.MethodPost, URL: u, Header: http.Header{"Content-Type": {"application/x-www-form-urlencoded"}},
+			Body: io.NopCloser(strings.NewReader(body)), ContentLength: int64(len(body)),
+		})
 	}, nil
-}
-
-// application is made anew for each fetch, since it would otherwise return its
-// cached token, and since kubelet rotates the token file.
-func (l *authorityLink) application() (azcore.TokenCredential, error) {
-	c := &l.credential
-	options := azcore.ClientOptions{
-		Cloud:     cloud.Configuration{ActiveDirectoryAuthorityHost: c.Authority},
-		Retry:     policy.RetryOptions{MaxRetries: -1},
-		Transport: l,
-	}
-	if c.Kind == kindServicePrincipal {
-		return azidentity.NewClientSecretCredential(c.TenantID, c.ClientID, c.ClientSecret,
-			&azidentity.ClientSecretCredentialOptions{ClientOptions: options, DisableInstanceDiscovery: true})
-	}
-	assertion, err := os.ReadFile(c.TokenFile)
-	if err != nil {
-		return nil, err
-	}
-	c.ClientSecret = string(bytes.TrimSpace(assertion))
-	return azidentity.NewClientAssertionCredential(c.TenantID, c.ClientID,
-		func(context.Context) (string, error) { return c.ClientSecret, nil },
-		&azidentity.ClientAssertionCredentialOptions{ClientOptions: options, DisableInstanceDiscovery: true})
 }
 
 func managedTokens(c Credential, transport http.RoundTripper) (tokenSource, error) {
@@ -197,13 +123,7 @@ func managedTokens(c Credential, transport http.RoundTripper) (tokenSource, erro
 	}
 	u.RawQuery = query.Encode()
 	return func(ctx context.Context) (token, error) {
-		link := &authorityLink{transport: transport, credential: c}
-		resp, err := link.Do((&http.Request{Method: http.MethodGet, URL: u, Header: header}).WithContext(ctx))
-		if err != nil {
-			return token{}, err
-		}
-		defer func() { _ = resp.Body.Close() }()
-		return decodeToken(resp.Body)
+		return c.askAuthority(ctx, transport, &http.Request{Method: http.MethodGet, URL: u, Header: header})
 	}, nil
 }
 
@@ -239,26 +159,4 @@ func cliTokens(c Credential, proxy string) (tokenSource, error) {
 		}
 		return token{}, f
 	}, nil
-}
-
-// decodeToken reads the answer of a managed identity endpoint or of the CLI,
-// whose times are numbers, numbers in quotes, or dates in no fixed form.
-func decodeToken(r io.Reader) (token, error) {
-	var answer struct {
-		Token     string          `json:"access_token"`
-		CLIToken  string          `json:"accessToken"`
-		ExpiresIn json.RawMessage `json:"expires_in"`
-		ExpiresOn json.RawMessage `json:"expires_on"`
-	}
-	err := json.NewDecoder(io.LimitReader(r, maxTokenReply)).Decode(&answer)
-	t := token{value: cmp.Or(answer.Token, answer.CLIToken), expires: time.Now().Add(tokenMargin)}
-	if err != nil || t.value == "" || !headerText(t.value) {
-		return token{}, &failure{kind: ErrUnavailable, cause: "cannot get an access token: the answer holds none", misaddressed: true}
-	}
-	if on, err := strconv.ParseInt(string(bytes.Trim(answer.ExpiresOn, `"`)), 10, 64); err == nil {
-		t.expires = time.Unix(on, 0)
-	} else if in, err := strconv.ParseInt(string(bytes.Trim(answer.ExpiresIn, `"`)), 10, 32); err == nil {
-		t.expires = time.Now().Add(time.Duration(in) * time.Second)
-	}
-	return t, nil
 }

@@ -1,0 +1,138 @@
+package azure
+
+import (
+	"encoding/xml"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"blobfused/internal/testbed"
+)
+
+// names follows every marker.
+func (b *bed) names(q Query) (names []string) {
+	b.t.Helper()
+	for {
+		page, err := b.List(b.ctx, q)
+		check(b.t, err)
+		for _, blob := range page.Blobs {
+			names = append(names, blob.Name)
+		}
+		names = append(names, page.Prefixes...)
+		if q.Marker = page.Next; q.Marker == "" {
+			return names
+		}
+	}
+}
+
+func TestListFollowsShortAndEmptyPages(t *testing.T) {
+	b := newBed(t)
+	check(t, b.store.PutAll(b.ctx, map[string]string{"A": "", "A-B": "", "A/x": "", "A/y/z": ""}))
+	wantEqual(t, "one at a time", b.names(Query{Flat: true, Max: 1}), []string{"A", "A-B", "A/x", "A/y/z"})
+	b.proxy.Repage(testbed.Paging{Sizes: []int{0, 1, 0}})
+	wantEqual(t, "the root", b.names(Query{}), []string{"A", "A-B", "A/"})
+	wantEqual(t, "a directory", b.names(Query{Prefix: "A/"}), []string{"A/x", "A/y/"})
+}
+
+func TestCutListingIsFetchedAgain(t *testing.T) {
+	b := newBed(t)
+	b.seedMany(5)
+	b.once(testbed.List, testbed.CutBody(1500))
+	wantEqual(t, "entries", len(b.names(Query{})), 5)
+}
+
+// serviceEntry is shaped as the REST reference shows.
+const serviceEntry = `<Blob><Name>%s</Name><Properties><Creation-Time>Sun, 01 Mar 2026 10:00:00 GMT</Creation-Time>` +
+	`<Last-Modified>Sun, 01 Mar 2026 12:00:00 GMT</Last-Modified><Etag>0x8D</Etag><Content-Length>12</Content-Length>` +
+	`<Content-Type>text/plain</Content-Type><Content-Encoding /><Content-Language /><Content-CRC64 /><Content-MD5>1B2M2Y8AsgTpgAmY7PhCfg==</Content-MD5>` +
+	`<Cache-Control /><Content-Disposition /><BlobType>BlockBlob</BlobType><AccessTier>Hot</AccessTier><AccessTierInferred>true</AccessTierInferred>` +
+	`<LeaseStatus>unlocked</LeaseStatus><LeaseState>available</LeaseState><ServerEncrypted>true</ServerEncrypted></Properties>` +
+	`<Metadata><Name>%s</Name><empty /></Metadata><OrMetadata /></Blob>`
+
+func servicePage(entries string) []byte {
+	return []byte("\ufeff" + `<?xml version="1.0" encoding="utf-8"?><EnumerationResults ServiceEndpoint="https://a/" ContainerName="a>b">` +
+		`<Prefix /><Blobs>` + entries + `</Blobs><NextMarker>2!a&amp;b</NextMarker></EnumerationResults>`)
+}
+
+func TestPageIsParsedAsTheServiceWritesIt(t *testing.T) {
+	page, err := parsePage(servicePage(fmt.Sprintf(serviceEntry, " 50%25 ", "&lt;&#233;&#xE9;&gt;") + `
+		<BlobPrefix><Name Encoded="true">a%EF%BF%BF+b%2F</Name></BlobPrefix>
+		<BlobPrefix><Name>real/</Name><Properties><Etag>1</Etag><ResourceType>directory</ResourceType></Properties><Metadata/></BlobPrefix>
+		<Blob><Name>held</Name><Tags><Name>no</Name></Tags><Properties><Etag>2</Etag><LegalHold>true</LegalHold></Properties>
+			<Metadata><x-ms-invalid-name>a b</x-ms-invalid-name></Metadata></Blob>`))
+	check(t, err)
+	wantEqual(t, "prefixes", page.Prefixes, []string{"a\uffff+b/", "real/"})
+	wantEqual(t, "the marker", page.Next, "2!a&b")
+	wantEqual(t, "blobs", len(page.Blobs), 3)
+	for i, want := range []Blob{
+		{Name: " 50%25 ", ETag: "0x8D", Size: 12, Modified: time.Date(2026, 3, 1, 12, 0, 0, 0, time.UTC),
+			Props: Props{Headers{Type: "text/plain"}, Metadata{{"Name", "<éé>"}, {"empty", ""}}}},
+		{Name: "real", ETag: "1", Props: Props{Meta: Metadata{{keyFolder, "true"}}}},
+		{Name: "held", ETag: "2", Locked: true},
+	} {
+		wantEqual(t, want.Name, *page.Blobs[i], want)
+	}
+}
+
+func TestTruncatedOrForeignDocumentIsNoListing(t *testing.T) {
+	doc := servicePage(fmt.Sprintf(serviceEntry, "f", "v"))
+	for n := range doc {
+		_, err := parsePage(doc[:n])
+		wantMessage(t, err, "not the XML")
+	}
+	_, err := parsePage([]byte("<html><body>Sign in</body></html>"))
+	wantErr(t, err, errMalformed)
+}
+
+func TestScannerAgreesWithEncodingXML(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		var name strings.Builder
+		check(t, xml.EscapeText(&name, []byte(rapid.StringN(1, 20, -1).Draw(t, "name"))))
+		doc := servicePage(fmt.Sprintf(serviceEntry, &name, &name))
+		var want struct {
+			Name string `xml:"Blobs>Blob>Name"`
+		}
+		check(t, xml.Unmarshal(doc, &want))
+		page, err := parsePage(doc)
+		check(t, err)
+		wantEqual(t, "the name", []string{page.Blobs[0].Name, page.Blobs[0].Meta[0].Value}, []string{want.Name, want.Name})
+	})
+}
+
+func FuzzDocuments(f *testing.F) {
+	f.Add(servicePage(fmt.Sprintf(serviceEntry, "a&amp;b", "&#x41;")))
+	f.Add([]byte(`<BlockList><CommittedBlocks><Block><Name>AA==</Name><Size>1</Size></Block></CommittedBlocks><UncommittedBlocks/></BlockList>`))
+	f.Fuzz(func(t *testing.T, doc []byte) {
+		if page, err := parsePage(doc); err == nil {
+			for _, b := range page.Blobs {
+				wantEqual(t, "a blob with no version or a negative size", b.ETag == "" || b.Size < 0, false)
+			}
+		}
+		if blocks, err := parseBlockList(doc); err == nil {
+			for _, b := range blocks {
+				wantEqual(t, "a negative size", b.Size < 0, false)
+			}
+		}
+	})
+}
+
+func BenchmarkParsePage(b *testing.B) {
+	doc := servicePage(strings.Repeat(fmt.Sprintf(serviceEntry, "some/directory/file.txt", "value"), maxPage))
+	b.Run("scanner", func(b *testing.B) {
+		for b.Loop() {
+			_, err := parsePage(doc)
+			check(b, err)
+		}
+	})
+	b.Run("encoding/xml", func(b *testing.B) {
+		for b.Loop() {
+			var page struct {
+				Names []string `xml:"Blobs>Blob>Name"`
+			}
+			check(b, xml.Unmarshal(doc, &page))
+		}
+	})
+}
