@@ -1,0 +1,133 @@
+package cache
+
+import (
+	"fmt"
+	"math/bits"
+
+	"golang.org/x/sys/unix"
+
+	"blobfused/cache/internal/folder"
+	"blobfused/cache/internal/span"
+)
+
+// The service's limits on a block blob.
+const (
+	maxBlocks    = 50_000
+	maxBlockSize = 4000 << 20
+	// MaxSize is the size of the largest file.
+	MaxSize = maxBlocks * maxBlockSize
+)
+
+// chunk is a fixed range of a draft, with a sparse file of its own. Once all of
+// it is written it can be staged as one block, and then dropped.
+type chunk struct {
+	Start  int64    `json:"start"`
+	Local  span.Set `json:"local,omitempty"` // the bytes in the file
+	Dirty  span.Set `json:"dirty,omitempty"` // the bytes that differ from the base
+	Block  string   `json:"block,omitempty"` // its ID, if all of it is staged
+	Sum    uint32   `json:"sum,omitempty"`   // over Local, if Summed
+	Summed bool     `json:"summed,omitempty"`
+
+	cost    int64  // what the cache is charged for the file
+	edits   uint64 // moves with every write, to spoil a block that is on its way
+	sending bool
+	synced  bool
+}
+
+// chunkUnit is the size of a file's first chunks: eight must fit the cache.
+func chunkUnit(capacity int64) int64 {
+	return min(8<<20, int64(1)<<(bits.Len64(uint64(max(capacity/8, 64<<10)))-1))
+}
+
+// chunkAt returns the range of the chunk that holds off. Chunks grow fourfold
+// after each few thousand, so that a large file does not run out of blocks.
+func chunkAt(unit, off int64) span.Span {
+	size, from := unit, int64(0)
+	for size < maxBlockSize && off >= 4096*size {
+		size, from = min(4*size, maxBlockSize), 4096*size
+	}
+	start := off - (off-from)%size
+	return span.Span{Start: start, End: start + size}
+}
+
+func (k *chunk) dropped() bool { return len(k.Local) == 0 && len(k.Dirty) > 0 }
+
+// isPrefix says whether the file is one run of bytes from its start.
+func (k *chunk) isPrefix() bool { return len(k.Local) == 1 && k.Local[0].Start == k.Start }
+
+func (d *Draft) fileOf(k *chunk) string { return fmt.Sprintf("%s.%x", d.id, k.Start) }
+
+// chargeLocked brings the cache's account in step with k.Local.
+func (d *Draft) chargeLocked(k *chunk) {
+	var cost, counted int64
+	for _, s := range k.Local {
+		end := pages(s.End)
+		cost += end - max(counted, s.Start/page*page)
+		counted = end
+	}
+	if cost != k.cost {
+		d.c.account(cost-k.cost, min(cost, 1)-min(k.cost, 1))
+		k.cost = cost
+	}
+}
+
+// releaseLocked deletes a chunk's file.
+func (d *Draft) releaseLocked(k *chunk) {
+	if k.cost > 0 {
+		d.c.drafts.Remove(d.fileOf(k))
+	}
+	k.Local, k.Summed = nil, false
+	d.chargeLocked(k)
+	if len(k.Dirty) == 0 {
+		delete(d.chunks, k.Start)
+	}
+}
+
+// sumOf reads the checksum of a chunk from its file.
+func (d *Draft) sumOf(k *chunk) (sum uint32, err error) {
+	err = d.c.drafts.With(d.fileOf(k), unix.O_RDONLY, func(f folder.File) error {
+		for _, s := range k.Local {
+			if sum, err = checksum(sum, f, s.Start-k.Start, s.Len()); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	return sum, err
+}
+
+// drop deletes the first chunk that is worth it, since storage has its bytes.
+func (d *Draft) drop(worth func(*chunk) bool) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.pins.Load() > 0 || d.head.Orphan || d.head.Kept != "" || d.unverified {
+		return false // these bytes must last on this disk
+	}
+	var first *chunk
+	for _, k := range d.chunks {
+		promised := len(k.Dirty) > 0 && k.Start < d.head.Acked-1
+		if len(k.Local) > 0 && !promised && (first == nil || k.Start < first.Start) && worth(k) {
+			first = k
+		}
+	}
+	if first == nil {
+		return false
+	}
+	local, dropped := first.Local, d.head.Dropped
+	first.Local, d.head.Dropped = nil, dropped || len(first.Dirty) > 0
+	if d.saveLocked(first) != nil {
+		first.Local, d.head.Dropped = local, dropped
+		return false
+	}
+	d.releaseLocked(first)
+	return true
+}
+
+func (d *Draft) dirtyLocked() (dirty span.Set) {
+	for _, k := range d.sortedLocked() {
+		for _, s := range k.Dirty {
+			dirty.Add(s.Start, s.End)
+		}
+	}
+	return dirty
+}

@@ -1,0 +1,87 @@
+package cache
+
+import (
+	"context"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"blobfused/cache/internal/folder"
+)
+
+// Close marks the draft as a whole file, which may be published even after a
+// restart. The next write undoes that.
+func (d *Draft) Close(ctx context.Context) (err error) {
+	if st := d.State(); !st.Closed { // else the gate may be held by its upload
+		if err := d.gate.enter(ctx); err != nil {
+			return err
+		}
+		defer d.gate.leave()
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if err := d.usableLocked(); err != nil || !d.head.Dirty || !d.head.Closed.IsZero() {
+		return err
+	}
+	var local []*chunk
+	for _, k := range d.chunks {
+		if len(k.Local) == 0 {
+			continue
+		}
+		if !k.Summed {
+			if k.Sum, err = d.sumOf(k); err != nil {
+				return err
+			}
+		}
+		k.Summed, local = true, append(local, k)
+	}
+	d.head.Closed = time.Now()
+	return d.saveLocked(local...)
+}
+
+// Secure makes what was written so far outlast a power loss.
+func (d *Draft) Secure() error {
+	defer d.Pin()()
+	unsynced := map[*chunk]string{}
+	d.mu.Lock()
+	for _, k := range d.chunks {
+		if len(k.Local) > 0 && !k.synced {
+			unsynced[k], k.synced = d.fileOf(k), true
+		}
+	}
+	size := d.head.Size
+	d.mu.Unlock()
+	var failure error
+	for _, file := range unsynced {
+		if err := d.c.drafts.With(file, unix.O_WRONLY, folder.File.Sync); err != nil {
+			failure = err
+		}
+	}
+	d.mu.Lock()
+	if d.gone || !d.head.Dirty { // it reached storage meanwhile
+		d.mu.Unlock()
+		return nil
+	}
+	if failure == nil {
+		d.head.Acked = size + 1
+		failure = d.saveLocked()
+	}
+	if failure != nil {
+		for k := range unsynced {
+			k.synced = false
+		}
+	}
+	log := d.log
+	d.mu.Unlock()
+	if failure != nil {
+		return failure
+	}
+	return log.Sync()
+}
+
+// Protects says whether a change at off would destroy bytes that Secure promised.
+func (d *Draft) Protects(off int64) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return off < d.head.Acked-1
+}

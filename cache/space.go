@@ -1,0 +1,211 @@
+package cache
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	page = 4096
+	// maxFiles bounds the inodes of all caches together, and so the memory of
+	// their indexes and the time that a new worker needs to load them.
+	maxFiles = 32768
+	// The caches leave free a twentieth of their file system's bytes and inodes,
+	// up to these amounts.
+	floorBytes = 1 << 30
+	floorFiles = 10_000
+)
+
+// ErrNoSpace means that the cache is full of bytes that cannot be dropped.
+var ErrNoSpace = errors.New("no room in the cache")
+
+func pages(n int64) int64 { return (n + page - 1) / page * page }
+
+func (c *Container) resize(limit int64) {
+	c.limit.Store(limit)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for c.used > limit && c.evictLocked() {
+	}
+}
+
+// account records that the cache grew or, with negative amounts, shrank.
+func (c *Container) account(bytes, files int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.accountLocked(bytes, files)
+}
+
+func (c *Container) accountLocked(bytes, files int64) {
+	c.used += bytes
+	c.files += files
+	c.disk.files.Add(files)
+	if bytes < 0 || files < 0 {
+		c.wakeLocked()
+	}
+}
+
+func (c *Container) wakeLocked() {
+	if c.changed != nil {
+		close(c.changed)
+		c.changed = nil
+	}
+}
+
+// transfer tells waiting writers that room is on its way, until done is called.
+func (c *Container) transfer() (done func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.busy++
+	return func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.busy--
+		c.wakeLocked()
+	}
+}
+
+func (c *Container) evictLocked() bool {
+	coldest := c.lru.Front()
+	if coldest != nil {
+		c.removeLocked(coldest.Value.(*extent))
+	}
+	return coldest != nil
+}
+
+// tryReserve accounts for new bytes and files if evicting clean ones makes room.
+func (c *Container) tryReserve(bytes, files int64) bool {
+	for files > 0 && c.disk.files.Load()+files > maxFiles {
+		// A cache that is full of kept files must not starve the others.
+		if !c.disk.evict(func(*Container) bool { return true }) {
+			break
+		}
+	}
+	for {
+		fsid, ok := c.aboveFloor(bytes, files)
+		if ok {
+			break
+		}
+		sameDisk := func(o *Container) bool {
+			st, err := o.clean.Space()
+			return err == nil && st.Fsid == fsid
+		}
+		if !c.disk.evict(sameDisk) {
+			return false
+		}
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for c.used+bytes > c.limit.Load() || c.files+files > maxFiles {
+		if !c.evictLocked() {
+			return false
+		}
+	}
+	c.accountLocked(bytes, files)
+	return true
+}
+
+func (c *Container) aboveFloor(bytes, files int64) (unix.Fsid, bool) {
+	st, err := c.clean.Space()
+	if err != nil || st.Blocks == 0 {
+		return st.Fsid, true // the write itself will say what is wrong
+	}
+	free := int64(st.Bavail)*st.Bsize - c.disk.promisedOn(st.Fsid).Load()
+	ok := free-bytes >= min(int64(st.Blocks)*st.Bsize/20, floorBytes)
+	if files > 0 && st.Files > 0 {
+		ok = ok && int64(st.Ffree)-files >= min(int64(st.Files/20), floorFiles)
+	}
+	return st.Fsid, ok
+}
+
+func (d *Disk) promisedOn(fsid unix.Fsid) *atomic.Int64 {
+	n, ok := d.promised.Load(fsid)
+	if !ok {
+		n, _ = d.promised.LoadOrStore(fsid, new(atomic.Int64))
+	}
+	return n.(*atomic.Int64)
+}
+
+// evict removes one extent from the eligible cache that has the most.
+func (d *Disk) evict(eligible func(*Container) bool) bool {
+	var victim *Container
+	most := 0
+	for _, c := range d.Containers() {
+		c.mu.Lock()
+		n := c.lru.Len()
+		c.mu.Unlock()
+		if n > most && eligible(c) {
+			victim, most = c, n
+		}
+	}
+	if victim == nil {
+		return false
+	}
+	victim.mu.Lock()
+	defer victim.mu.Unlock()
+	victim.evictLocked()
+	return true
+}
+
+// reserve is tryReserve for writers: it also drops blocks that are in storage
+// already, and waits for as long as a transfer may make room.
+func (c *Container) reserve(ctx context.Context, bytes, files int64) error {
+	for idle := 0; !c.tryReserve(bytes, files); {
+		freed, expected := c.shed()
+		if freed {
+			continue
+		}
+		c.mu.Lock()
+		if c.changed == nil {
+			c.changed = make(chan struct{})
+		}
+		changed, busy := c.changed, c.busy > 0
+		c.mu.Unlock()
+		// A transfer may have ended since shed looked, so one idle round proves nothing.
+		if idle++; busy || expected {
+			idle = 0
+		} else if idle > 2 {
+			return fmt.Errorf("%w at %s: raise --cache-size-mb, free the disk, or see `blobfused recover`", ErrNoSpace, c.Usage().Root)
+		}
+		select {
+		case <-changed:
+		case <-time.After(50 * time.Millisecond):
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+	return nil
+}
+
+// shed drops one chunk of a draft. If there is none, it says whether an upload
+// can be expected to make room.
+func (c *Container) shed() (freed, expected bool) {
+	drafts := c.allDrafts()
+	for _, worth := range []func(*chunk) bool{
+		func(k *chunk) bool { return len(k.Dirty) == 0 },
+		func(k *chunk) bool { return k.Block != "" && k.Start > 0 },
+		// Writers often go back to their file's header, so that goes last.
+		func(k *chunk) bool { return k.Block != "" && !c.transferring() },
+	} {
+		for _, d := range drafts {
+			if d.drop(worth) {
+				return true, false
+			}
+		}
+	}
+	for _, d := range drafts {
+		expected = d.hurry() || expected
+	}
+	return false, expected
+}
+
+func (c *Container) transferring() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.busy > 0
+}

@@ -1,0 +1,196 @@
+package cache
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"blobfused/azure"
+)
+
+// idLength is the length of block IDs that other mounts of this kind use.
+const idLength = 16
+
+// staging is the state of a draft's background uploads. Draft.mu guards it.
+type staging struct {
+	ctx     context.Context // ends when the blocks on their way are no longer wanted
+	cancel  context.CancelFunc
+	running int
+	idle    chan struct{}   // closed when running is 0
+	failed  error           // the last failure
+	refused error           // one that trying again will not mend
+	ids     map[string]bool // in use under the draft's name
+}
+
+func (s *staging) abandon() {
+	if s.cancel != nil {
+		s.cancel()
+	}
+	s.ctx, s.cancel, s.failed, s.refused = nil, nil, nil, nil
+}
+
+// blockList is the committed blocks of a draft's base.
+type blockList struct {
+	known  bool
+	blocks []azure.Block
+}
+
+// unstageLocked forgets the staged blocks whose bytes are still here.
+func (d *Draft) unstageLocked() (changed []*chunk) {
+	d.staging.abandon()
+	for _, k := range d.chunks {
+		if k.Block != "" && !k.dropped() {
+			k.Block = ""
+			changed = append(changed, k)
+		}
+	}
+	return changed
+}
+
+// stageLocked starts uploading k if all of it is new.
+func (d *Draft) stageLocked(k *chunk) {
+	v, s, whole := d.view, &d.staging, chunkAt(d.head.Unit, k.Start)
+	if v == nil || d.head.Orphan || d.usableLocked() != nil || s.refused != nil || d.unverified ||
+		k.sending || k.Block != "" || !k.Dirty.Covers(whole.Start, whole.End) {
+		return
+	}
+	if s.ctx == nil {
+		s.ctx, s.cancel = context.WithCancel(v.ctx)
+	}
+	if s.running++; s.running == 1 {
+		s.idle = make(chan struct{})
+	}
+	k.sending = true
+	ctx, name, edits, ended := s.ctx, d.head.Name, k.edits, d.c.transfer()
+	v.spawn(func() {
+		defer ended()
+		id, err := d.send(ctx, v, name, func(id string) error {
+			return v.client.Stage(ctx, name, id, body{ctx, d, whole.Start}, whole.Len())
+		})
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		k.sending = false
+		switch {
+		case ctx.Err() != nil || k.edits != edits:
+		case err == nil && len(id) == len(azure.NewBlockID(d.head.IDLength)):
+			k.Block = id
+			_ = d.saveLocked(k) // a new worker that misses this sends the block again
+		case errors.Is(err, azure.ErrDenied), errors.Is(err, azure.ErrLeased), errors.Is(err, azure.ErrImmutable):
+			s.failed, s.refused = err, err
+		default:
+			s.failed = err
+		}
+		if s.running--; s.running == 0 {
+			close(s.idle)
+		}
+	})
+}
+
+// hurry starts the uploads that could make room, and says whether the draft as
+// a whole is on its way.
+func (d *Draft) hurry() bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.staging.failed == nil || errors.Is(d.staging.failed, azure.ErrUnavailable) {
+		for _, k := range d.chunks {
+			d.stageLocked(k)
+		}
+	}
+	return d.view != nil && !d.head.Closed.IsZero() && d.head.Dirty && !d.head.Orphan && d.usableLocked() == nil
+}
+
+// stageAll uploads every whole chunk, and waits for them.
+func (d *Draft) stageAll(ctx context.Context) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	s := &d.staging
+	for s.failed = s.refused; ; {
+		for _, k := range d.chunks {
+			d.stageLocked(k)
+		}
+		if s.running == 0 {
+			return s.failed
+		}
+		idle := s.idle
+		d.mu.Unlock()
+		select {
+		case <-idle:
+		case <-ctx.Done():
+		}
+		d.mu.Lock()
+		if err := cmp.Or(context.Cause(ctx), s.failed); err != nil {
+			return err
+		}
+	}
+}
+
+// send stages one block under a new ID. All IDs of a blob have one length, so
+// it falls in with whatever another tool has left there.
+func (d *Draft) send(ctx context.Context, v *View, name string, put func(id string) error) (string, error) {
+	if _, err := d.baseBlocks(ctx, v); err != nil {
+		return "", err
+	}
+	if err := d.c.uploads.Acquire(ctx, 1); err != nil {
+		return "", context.Cause(ctx)
+	}
+	defer d.c.uploads.Release(1)
+	for retried := false; ; retried = true {
+		id, err := d.newID()
+		if err == nil {
+			err = put(id)
+		}
+		if !errors.Is(err, azure.ErrBlockIDLength) || retried {
+			return id, err
+		}
+		length, lengthErr := v.client.StagedIDLength(ctx, name)
+		if lengthErr != nil {
+			return "", lengthErr
+		}
+		d.mu.Lock()
+		d.head.IDLength = cmp.Or(length, d.head.IDLength)
+		d.mu.Unlock()
+	}
+}
+
+func (d *Draft) newID() (string, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.head.IDLength = cmp.Or(d.head.IDLength, idLength)
+	if d.head.IDLength >= idLength/2 {
+		return azure.NewBlockID(d.head.IDLength), nil
+	}
+	// Short IDs collide, so they are checked.
+	if d.staging.ids == nil {
+		d.staging.ids = map[string]bool{}
+		for _, b := range d.blocks.blocks {
+			d.staging.ids[b.ID] = true
+		}
+		for _, k := range d.chunks {
+			d.staging.ids[k.Block] = true
+		}
+	}
+	for range 10_000 {
+		if id := azure.NewBlockID(d.head.IDLength); !d.staging.ids[id] {
+			d.staging.ids[id] = true
+			return id, nil
+		}
+	}
+	return "", fmt.Errorf("%w: the blob's block IDs are %d bytes long, and have run out", azure.ErrTooLarge, d.head.IDLength)
+}
+
+// body is a draft from some offset on, for a request.
+type body struct {
+	ctx   context.Context
+	draft *Draft
+	start int64
+}
+
+func (b body) ReadAt(p []byte, off int64) (int, error) {
+	n, err := b.draft.ReadAt(b.ctx, p, b.start+off)
+	if err == nil && n < len(p) {
+		err = io.EOF
+	}
+	return n, err
+}

@@ -1,0 +1,61 @@
+package cache
+
+import (
+	"context"
+	"sync"
+
+	"blobfused/azure"
+)
+
+// Scope says which mounts may replay or see one another's pending uploads.
+type Scope struct {
+	Prefix    string `json:"prefix,omitempty"`    // the subdirectory and a slash, if any
+	Namespace string `json:"namespace,omitempty"` // a pod's
+}
+
+// View is one mount's use of a container's cache. It owns the transfers that
+// run with that mount's credential.
+type View struct {
+	c      *Container
+	client *azure.Client
+	owner  string
+	scope  Scope
+	report func(error)
+
+	ctx    context.Context
+	cancel context.CancelFunc
+
+	mu    sync.Mutex // orders spawn against Close
+	tasks sync.WaitGroup
+}
+
+// View returns the view of the mount with the ID owner. report is told of
+// faults in the cache that no call fails for.
+func (c *Container) View(client *azure.Client, owner string, scope Scope, report func(error)) *View {
+	v := &View{c: c, client: client, owner: owner, scope: scope, report: report}
+	v.ctx, v.cancel = context.WithCancel(context.Background())
+	return v
+}
+
+// spawn runs task in the background. Once the view is closed it is not waited
+// for, and ends at once because the context has.
+func (v *View) spawn(task func()) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.ctx.Err() != nil {
+		go task()
+		return
+	}
+	v.tasks.Go(task)
+}
+
+// Close ends the view's transfers.
+func (v *View) Close() {
+	v.mu.Lock()
+	v.cancel()
+	v.mu.Unlock()
+	v.tasks.Wait()
+}
+
+// Capacity is the size of the cache in bytes.
+func (v *View) Capacity() int64 { return v.c.limit.Load() }

@@ -1,0 +1,161 @@
+package inode
+
+import (
+	"errors"
+	"syscall"
+	"time"
+
+	"blobfused/azure"
+)
+
+// The kinds of record. Applying one twice does no harm.
+const (
+	tagNode = iota + 1
+	tagLookups
+	tagDelete
+	tagOpen
+	tagClose
+	tagNames
+	tagLastID
+)
+
+func bit(b bool) uint64 {
+	if b {
+		return 1
+	}
+	return 0
+}
+
+// Save records a node's fields.
+func (t *Table[L]) Save(n *Node[L]) {
+	if t.nodes[n.ID] != n {
+		return
+	}
+	var parent uint64
+	if n.parent != nil {
+		parent = n.parent.ID
+	}
+	b := n.Blob
+	t.log.add(tagNode, n.ID, parent, n.Ino, uint64(n.Type), n.lookups, bit(n.Removed), uint64(n.Failure), bit(b != nil))
+	t.log.text(n.name, n.Draft)
+	if b == nil {
+		return
+	}
+	h := b.Headers
+	t.log.add(uint64(b.Size), uint64(b.Modified.Unix()), bit(b.Archived), bit(b.Locked))
+	t.log.text(b.Name, b.ETag, b.Type, h.Type, h.Encoding, h.Language, h.Disposition, h.CacheControl)
+	t.log.add(uint64(len(b.Meta)))
+	for _, p := range b.Meta {
+		t.log.text(p.Key, p.Value)
+	}
+}
+
+func (t *Table[L]) saveHandle(h *Handle[L]) { t.log.add(tagOpen, h.ID, h.Node.ID, bit(h.Write)) }
+
+// Flush writes the changes so far as one step. It must precede the reply that
+// tells the kernel of them.
+func (t *Table[L]) Flush() error {
+	l := &t.log
+	if !l.behind && l.end-l.start <= 2*l.snapshot+slack {
+		return l.write()
+	}
+	if !l.behind {
+		if err := l.write(); err != nil {
+			return err
+		}
+	}
+	l.pending = nil
+	start := l.end
+	l.add(tagLastID, t.lastID)
+	for _, n := range t.nodes {
+		if t.Save(n); len(l.pending) > slack {
+			if err := l.write(); err != nil {
+				return err
+			}
+		}
+	}
+	for _, h := range t.handles {
+		t.saveHandle(h)
+		t.List(h, 0, h.Names)
+	}
+	if err := l.write(); err != nil {
+		return err
+	}
+	return l.restart(start)
+}
+
+func (t *Table[L]) load() error {
+	frames, err := t.log.read()
+	if err != nil {
+		return err
+	}
+	// A snapshot is in no order, so names are linked once all nodes are known.
+	parents := map[uint64]uint64{}
+	for _, frame := range frames {
+		for d := (&decoder{data: frame}); len(d.data) > 0; {
+			if t.apply(d, parents); d.bad {
+				return errors.New("the inode table is damaged")
+			}
+		}
+	}
+	for id, n := range t.nodes {
+		t.link(n, t.nodes[parents[id]], n.name)
+	}
+	t.log.pending, t.log.snapshot = nil, (t.log.end-t.log.start)/2
+	return nil
+}
+
+func (t *Table[L]) apply(d *decoder, parents map[uint64]uint64) {
+	tag, id := d.number(), d.number()
+	n, h := t.nodes[id], t.handles[id]
+	switch tag {
+	case tagNode:
+		if n == nil {
+			n = &Node[L]{ID: id}
+			t.nodes[id], t.lastID = n, max(t.lastID, id)
+		}
+		parents[id], n.Ino, n.Type, n.lookups = d.number(), d.number(), uint32(d.number()), d.number()
+		n.Removed, n.Failure = d.number() != 0, syscall.Errno(d.number())
+		hasBlob := d.number() != 0
+		if n.name, n.Draft, n.Blob = d.text(), d.text(), nil; hasBlob {
+			n.Blob = d.blob()
+		}
+	case tagLookups:
+		if lookups := d.number(); n != nil {
+			n.lookups = lookups
+		}
+	case tagDelete:
+		delete(t.nodes, id)
+		delete(parents, id)
+	case tagOpen:
+		if n, write := t.nodes[d.number()], d.number() != 0; n != nil {
+			t.OpenHandle(id, n, write)
+		}
+	case tagClose:
+		if h != nil {
+			t.CloseHandle(h)
+		}
+	case tagNames:
+		keep, more := d.number(), make([]string, d.count())
+		for i := range more {
+			more[i] = d.text()
+		}
+		if h != nil && keep <= uint64(len(h.Names)) {
+			h.Names = append(h.Names[:keep], more...)
+		}
+	case tagLastID:
+		t.lastID = max(t.lastID, id)
+	default:
+		d.bad = true
+	}
+}
+
+func (d *decoder) blob() *azure.Blob {
+	b := &azure.Blob{Size: int64(d.number()), Modified: time.Unix(int64(d.number()), 0), Archived: d.number() != 0, Locked: d.number() != 0}
+	b.Name, b.ETag, b.Type = d.text(), d.text(), d.text()
+	b.Headers = azure.Headers{Type: d.text(), Encoding: d.text(), Language: d.text(), Disposition: d.text(), CacheControl: d.text()}
+	for range d.count() {
+		b.Meta = append(b.Meta, azure.Pair{Key: d.text(), Value: d.text()})
+	}
+	return b
+}

@@ -1,0 +1,200 @@
+package tree
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"blobfused/azure"
+)
+
+// maxCopies is how many blobs of a directory are copied at once.
+const maxCopies = 32
+
+// ErrSplit is joined to the error of a directory rename that has left something
+// under the new name.
+var ErrSplit = errors.New("the directory is partly renamed")
+
+// copyTo copies a blob on the server, with the mtime and st_ino that it has now.
+func (t *Tree) copyTo(ctx context.Context, src *azure.Blob, ino uint64, dst string, cond azure.Condition) (*azure.Blob, error) {
+	attr := src.Meta.Attr()
+	attr.Mtime = cmp.Or(attr.Mtime, src.Modified)
+	b, err := t.client.Copy(ctx, src, dst, src.Meta.WithAttr(attr).WithInode(dst, ino), cond)
+	if errors.Is(err, azure.ErrNotFound) || err == nil && !b.Follows(src) {
+		return nil, fmt.Errorf("%q or %q changed during the rename: %w", src.Name, dst, azure.ErrChanged)
+	}
+	return b, err
+}
+
+func refuseToMove(b *azure.Blob) error {
+	switch {
+	case b.Locked:
+		return fmt.Errorf("%q is leased or immutable, so it cannot be renamed: %w", b.Name, azure.ErrLeased)
+	case b.Archived:
+		return fmt.Errorf("%q cannot be renamed: %w", b.Name, azure.ErrArchived)
+	}
+	return nil
+}
+
+// MoveFile renames a blob. again says that an earlier worker may have done it.
+func (t *Tree) MoveFile(ctx context.Context, src *azure.Blob, ino uint64, dst string, cond azure.Condition, again bool) (*azure.Blob, error) {
+	hierarchical := t.client.Hierarchical(ctx)
+	// A destination that has been replaced cannot be put back, so ask first
+	// whether the source will go.
+	if cond.ETag != "" || again || hierarchical || refuseToMove(src) != nil {
+		now, err := t.client.Stat(ctx, src.Name)
+		if errors.Is(err, azure.ErrNotFound) && again {
+			if b, err := t.client.Stat(ctx, dst); err != nil || b.Follows(src) || hierarchical && b.Size == src.Size {
+				return b, err
+			}
+		}
+		if errors.Is(err, azure.ErrNotFound) || err == nil && now.ETag != src.ETag {
+			err = fmt.Errorf("%q was changed by someone else: %w", src.Name, azure.ErrChanged)
+		} else if err == nil && !hierarchical {
+			err = refuseToMove(now)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	if hierarchical {
+		if err := t.client.Rename(ctx, src.Name, dst, cond.Force); err != nil {
+			return nil, err
+		}
+		b, err := t.client.Stat(ctx, dst)
+		if err == nil && (b.Size != src.Size || b.Token() != src.Token()) {
+			return nil, fmt.Errorf("%q was replaced during the rename: %w", dst, azure.ErrChanged)
+		}
+		return b, err
+	}
+	b, err := t.copyTo(ctx, src, ino, dst, cond)
+	if err != nil {
+		return nil, err
+	}
+	err = t.client.Delete(ctx, src.Name, azure.Condition{ETag: src.ETag})
+	if err == nil || errors.Is(err, azure.ErrChanged) { // a new file has the old name already
+		return b, nil
+	}
+	if cond.ETag == "" && Refused(err) {
+		err = errors.Join(err, t.client.Delete(ctx, dst, azure.Condition{ETag: b.ETag}))
+	}
+	return nil, err
+}
+
+// Refused says whether a request surely had no effect, and would have none later.
+func Refused(err error) bool {
+	return !errors.Is(err, azure.ErrUnavailable) && !errors.Is(err, azure.ErrFenced) && !errors.Is(err, context.Canceled)
+}
+
+// DirMove is the rename of a directory, blob by blob. It can be run again until
+// it succeeds, since a copy that has landed is known by its token.
+type DirMove struct {
+	From, To string
+	// Before, if set, leaves behind blobs that were written after it: the old name
+	// may have been put to a new use since the rename began.
+	Before time.Time
+	// Moved is told of each blob once it is under the new name only.
+	Moved func(from, to *azure.Blob)
+}
+
+// MoveDir runs a DirMove, a page at a time: all copies, then all deletes.
+func (t *Tree) MoveDir(ctx context.Context, m DirMove) error {
+	marker, err := t.client.Stat(ctx, m.From)
+	if err != nil && !errors.Is(err, azure.ErrNotFound) {
+		return err
+	}
+	split := false
+	for q := (azure.Query{Prefix: m.From + "/", Flat: true}); ; {
+		page, err := t.client.List(ctx, q)
+		if err == nil {
+			if page.Next == "" && marker != nil && Of(marker, time.Time{}).Dir {
+				page.Blobs = append(page.Blobs, marker)
+			}
+			blobs := slices.DeleteFunc(page.Blobs, func(b *azure.Blob) bool {
+				_, segment := Split(b.Name)
+				return segment == azure.LockName || !m.Before.IsZero() && b.Modified.After(m.Before)
+			})
+			err = t.moveBlobs(ctx, m, blobs)
+			split = split || err == nil && len(blobs) > 0
+		}
+		if err != nil && split && !errors.Is(err, ErrSplit) {
+			err = fmt.Errorf("%w: %w", ErrSplit, err)
+		}
+		if q.Marker = page.Next; err != nil || q.Marker == "" {
+			return err
+		}
+	}
+}
+
+func (t *Tree) moveBlobs(ctx context.Context, m DirMove, blobs []*azure.Blob) error {
+	newName := func(b *azure.Blob) string { return m.To + strings.TrimPrefix(b.Name, m.From) }
+	for _, b := range blobs {
+		if err := cmp.Or(refuseToMove(b), t.client.CheckName(newName(b))); err != nil {
+			return err
+		}
+	}
+	// A copy that is cut off may still land, so a failure lets the others finish.
+	copies := make([]*azure.Blob, len(blobs))
+	var group errgroup.Group
+	group.SetLimit(maxCopies)
+	failed, fail := context.WithCancel(ctx)
+	defer fail()
+	for i, b := range blobs {
+		group.Go(func() (err error) {
+			if failed.Err() != nil {
+				return context.Cause(ctx)
+			}
+			// Only the marker replaces anything: that of an empty directory.
+			if copies[i], err = t.copyTo(ctx, b, Inode(b.Name, b), newName(b), azure.Condition{Force: b.Name == m.From}); err != nil {
+				fail()
+			}
+			return err
+		})
+	}
+	err, deleted := group.Wait(), 0
+	if err == nil {
+		errs := t.client.DeleteAll(ctx, blobs)
+		for i, b := range blobs {
+			if errs != nil && errs[i] != nil && !errors.Is(errs[i], azure.ErrChanged) {
+				err = cmp.Or(err, errs[i])
+				continue
+			}
+			deleted++
+			m.Moved(b, copies[i])
+		}
+	}
+	if err == nil {
+		return nil
+	}
+	copies = slices.DeleteFunc(copies, func(b *azure.Blob) bool { return b == nil })
+	if deleted == 0 && Refused(err) && m.Before.IsZero() && errors.Join(t.client.DeleteAll(ctx, copies)...) == nil {
+		return err
+	}
+	return fmt.Errorf("%w: %w", ErrSplit, err)
+}
+
+// Empty asks storage whether a directory holds nothing. If so, it returns the
+// marker "dir/" that some tools write, if there is one.
+func (t *Tree) Empty(ctx context.Context, prefix string) (marker *azure.Blob, err error) {
+	for q := (azure.Query{Prefix: prefix, Flat: true, Max: 2}); ; {
+		page, err := t.client.List(ctx, q)
+		if err != nil {
+			return nil, err
+		}
+		for _, b := range page.Blobs {
+			if b.Name != prefix {
+				return nil, azure.ErrNotEmpty
+			}
+			marker = b
+		}
+		if q.Marker = page.Next; q.Marker == "" {
+			return marker, nil
+		}
+	}
+}

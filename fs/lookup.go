@@ -1,0 +1,120 @@
+package fs
+
+import (
+	"errors"
+	"syscall"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"blobfused/azure"
+)
+
+func (o ops) Lookup(interrupt <-chan struct{}, in *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
+	return o.serve("lookup", interrupt, in, func(c *call) error {
+		segment, err := encode(name)
+		if errors.Is(err, syscall.ENAMETOOLONG) {
+			return err
+		} else if err != nil {
+			return syscall.ENOENT
+		}
+		n, err := c.lookup(segment, out)
+		if err != nil || !c.mustConfirm(n) || !opening(in.Pid) {
+			return err
+		}
+		// A read-only mount gets no OPEN, so this is the last chance to notice a
+		// replaced blob before a read has to fail.
+		if err := c.confirm(n, false); errors.Is(err, azure.ErrChanged) {
+			c.forget(n.ID, 1)
+			_, err = c.lookup(segment, out)
+			return err
+		}
+		c.locked(func() { c.describeLocked(n, out) })
+		return nil
+	})
+}
+
+// lookup fills out, and counts it as given to the kernel. Missing names are not
+// cached in the kernel, so that another mount's new file needs no notification.
+func (c *call) lookup(segment string, out *fuse.EntryOut) (n *node, err error) {
+	c.locked(func() {
+		if dir := c.table.Node(c.header.NodeId); dir != nil {
+			n = dir.Child(segment)
+		}
+		if n != nil && (time.Since(n.Live.at) < c.o.Timeout || !n.IsDir() && c.unsavedLocked(n)) {
+			c.giveLocked(n, out)
+		} else {
+			n = nil
+		}
+	})
+	if n != nil {
+		return n, nil
+	}
+	dir, release, err := c.claimChild(looking, segment)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	if c.client.CheckName(c.name) != nil {
+		return nil, syscall.ENAMETOOLONG
+	}
+	e, asked, err := c.tree.Lookup(c, c.name)
+	if err != nil {
+		return nil, err
+	}
+	c.mu.Lock()
+	defer c.unlock()
+	if n = c.bindLocked(dir, segment, e); n == nil {
+		return nil, syscall.ENOENT
+	}
+	if asked && n.Live.at.Equal(e.At) {
+		n.Live.asked = time.Now()
+	}
+	c.giveLocked(n, out)
+	return n, nil
+}
+
+// giveLocked fills in a reply that gives n to the kernel.
+func (m *Mount) giveLocked(n *node, out *fuse.EntryOut) {
+	m.table.Hold(n)
+	m.describeLocked(n, out)
+}
+
+func (m *Mount) describeLocked(n *node, out *fuse.EntryOut) {
+	out.NodeId = n.ID
+	m.attrLocked(n, &out.Attr)
+	left := m.leftLocked(n)
+	out.SetAttrTimeout(min(left, m.o.AttrTimeout))
+	if m.mustConfirmLocked(n) {
+		left = 0
+	}
+	out.SetEntryTimeout(min(left, m.o.EntryTimeout))
+}
+
+// leftLocked is how long the kernel may believe n: what is left of the one
+// timeout, so that the layers' ages do not add up.
+func (m *Mount) leftLocked(n *node) time.Duration {
+	if n.Live.at.IsZero() {
+		return 0
+	}
+	return max(0, m.o.Timeout-time.Since(n.Live.at))
+}
+
+func (m *Mount) mustConfirmLocked(n *node) bool {
+	return m.o.ReadOnly && n.Type == syscall.S_IFREG && !n.Live.confirmed
+}
+
+func (m *Mount) mustConfirm(n *node) (must bool) {
+	m.locked(func() { must = m.mustConfirmLocked(n) })
+	return must
+}
+
+func (m *Mount) forget(id, count uint64) {
+	m.locked(func() {
+		if n := m.table.Node(id); n != nil {
+			m.table.Forget(n, count)
+		}
+	})
+}
+
+func (o ops) Forget(id, count uint64) { o.forget(id, count) }

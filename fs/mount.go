@@ -1,0 +1,268 @@
+// Package fs answers the kernel's FUSE requests for a mount.
+//
+// A node stands for one version of a blob. Our own changes move it on to the
+// next version; anyone else's takes its name away, so that open files keep
+// what they have and the next lookup makes a new node. A file that is being
+// written has a draft, which stands in for its blob until it is uploaded.
+//
+// The kernel's view (nodes, lookup counts, handles) is in an inode table that
+// outlives the worker. A request that a dead worker had begun is run again
+// with the replayed bit set, so every handler must be safe to repeat.
+//
+// Lock order: a claim on a name, then Mount.mu, then the locks of package
+// cache. Only a claim is held across a request, and never two at once. No
+// mount's lock is held while another's is taken.
+package fs
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sync/semaphore"
+
+	"blobfused/azure"
+	"blobfused/cache"
+	"blobfused/fs/internal/inode"
+	"blobfused/fs/internal/tree"
+)
+
+// Capabilities are the kernel features that a mount needs beside go-fuse's.
+// The first makes O_TRUNC part of OPEN. The second spares each write a GETXATTR,
+// and leaves it to us to clear the setuid bit.
+const Capabilities = fuse.CAP_ATOMIC_O_TRUNC | fuse.CAP_HANDLE_KILLPRIV_V2
+
+// Options describe one mount.
+type Options struct {
+	ID    string
+	Scope cache.Scope
+
+	ReadOnly, WriteBack, AllowOther    bool
+	Timeout, AttrTimeout, EntryTimeout time.Duration
+	UID, GID, Umask                    *uint32 // override what is stored
+
+	Lease   *azure.Lease // of an exclusive mount
+	Resumed bool         // an earlier worker served it
+	Log     *slog.Logger
+}
+
+// Mount is the file system of one mount. It outlasts its kernel connection, for
+// as long as it has uploads.
+type Mount struct {
+	o       Options
+	group   *group
+	client  *azure.Client
+	view    *cache.View
+	tree    *tree.Tree
+	started time.Time
+
+	ctx     context.Context // ends with Close
+	cancel  context.CancelFunc
+	tasks   sync.WaitGroup
+	uploads *semaphore.Weighted // of files that nobody waits for
+
+	claims   claims
+	notifier notifier
+	trouble  trouble
+
+	disconnected atomic.Bool
+
+	mu       sync.Mutex // release it with unlock, which saves the table
+	table    *inode.Table[live]
+	counted  int // nodes, as last told to Shared
+	drafted  map[*node]struct{}
+	renames  map[*cache.Draft]*time.Timer // of directories, yet to be finished
+	listings map[uint64]*listing          // by handle
+	burst    burst
+	streak   streak
+	unheard  error         // a late failure, for the next fsync
+	draining bool          // the connection has ended
+	refusal  error         // of an upload since then
+	settled  chan struct{} // closed when a draft or rename ends; nil if nobody waits
+}
+
+type node = inode.Node[live]
+
+// live is what a node has that a new worker can do without. Mount.mu guards it.
+type live struct {
+	at      time.Time // when Blob was last known to be current
+	asked   time.Time // when storage last said so
+	touched time.Time // a directory's mtime, which moves with its children in memory only
+	ctime   time.Time
+
+	reader    *cache.Reader
+	confirmed bool // an open has checked Blob since at
+	walker    *walker
+	file      *draftState
+}
+
+// NewMount loads the mount from table, which is empty for a new one.
+func (s *Shared) NewMount(client *azure.Client, container *cache.Container, table *os.File, o Options) (*Mount, error) {
+	nodes, err := inode.Open[live](table)
+	if err != nil {
+		return nil, err
+	}
+	m := &Mount{
+		o: o, client: client, table: nodes, started: time.Now(), uploads: semaphore.NewWeighted(maxUploads),
+		drafted: map[*node]struct{}{}, renames: map[*cache.Draft]*time.Timer{}, listings: map[uint64]*listing{},
+	}
+	m.ctx, m.cancel = context.WithCancel(context.Background())
+	m.view = container.View(client, o.ID, o.Scope, func(err error) { m.report("cache", "", err) })
+	m.group = s.groupOf(container)
+	m.tree = tree.New(client, m.group.changes, o.Scope.Prefix, o.Timeout, o.Log)
+	s.add(m)
+	if o.Resumed {
+		m.resume()
+	}
+	return m, nil
+}
+
+// Start readies a new mount: it reads the root's attributes, and gives what a
+// dead supervisor left for this scope a moment to upload.
+func (m *Mount) Start(ctx context.Context) {
+	const patience = 3 * time.Second
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	m.refreshRoot(ctx)
+	_ = m.Replay(ctx) // it goes on behind the mount, and is logged
+}
+
+// FileSystem returns the handlers for the mount's connection.
+func (m *Mount) FileSystem() fuse.RawFileSystem { return ops{fuse.NewDefaultRawFileSystem(), m} }
+
+// ops holds the FUSE handlers. What it does not override answers ENOSYS, for
+// which the kernel has a fallback of its own.
+type ops struct {
+	fuse.RawFileSystem
+	*Mount
+}
+
+func (m *Mount) unlock() {
+	err := m.table.Flush()
+	grown := m.table.Len() - m.counted
+	m.counted += grown
+	m.mu.Unlock()
+	if err != nil {
+		m.report("save", "", fmt.Errorf("the inode table, which a new worker needs: %w", err))
+	}
+	if grown != 0 {
+		m.group.shared.count(grown)
+	}
+}
+
+// locked runs f under Mount.mu.
+func (m *Mount) locked(f func()) {
+	m.mu.Lock()
+	defer m.unlock()
+	f()
+}
+
+// writable refuses a change that the mount may not make.
+func (m *Mount) writable() error {
+	switch {
+	case m.o.ReadOnly:
+		return errReadOnly
+	case m.o.Lease != nil && !m.o.Lease.Held() && (m.o.Lease.Lost() || time.Since(m.started) > resumeGrace):
+		return azure.ErrFenced
+	}
+	return nil
+}
+
+// Drain closes every open file, and waits for the uploads. Call it once the
+// connection has ended. It fails if storage refused one.
+func (m *Mount) Drain(ctx context.Context) error {
+	m.locked(func() {
+		if m.draining {
+			return
+		}
+		m.draining, m.listings = true, nil
+		m.table.CloseAll()
+		for n := range m.drafted {
+			m.tendLocked(n)
+			m.hastenLocked(n)
+		}
+	})
+	var refusal error
+	err := m.await(ctx, func() bool {
+		refusal = m.refusal
+		return len(m.drafted)+len(m.renames) == 0
+	})
+	return cmp.Or(err, refusal)
+}
+
+// await returns once done, which runs under Mount.mu, says so.
+func (m *Mount) await(ctx context.Context, done func() bool) error {
+	for {
+		m.mu.Lock()
+		if done() {
+			m.unlock()
+			return nil
+		}
+		if m.settled == nil {
+			m.settled = make(chan struct{})
+		}
+		settled := m.settled
+		m.unlock()
+		select {
+		case <-settled:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
+func (m *Mount) settleLocked() {
+	if m.settled != nil {
+		close(m.settled)
+		m.settled = nil
+	}
+}
+
+// spawnLocked runs a task that Close waits for.
+func (m *Mount) spawnLocked(task func()) {
+	if m.ctx.Err() == nil {
+		m.tasks.Go(task)
+	}
+}
+
+// Close ends the mount's work. What is not uploaded stays in the journal.
+func (m *Mount) Close() {
+	m.locked(m.cancel)
+	m.group.shared.remove(m)
+	m.tasks.Wait()
+	m.view.Close()
+	m.group.shared.count(-m.counted)
+}
+
+// Status describes a mount.
+type Status struct {
+	Pending, Nodes int
+	LastError      string
+	LastErrorTime  time.Time
+}
+
+// Status reports without a request.
+func (m *Mount) Status() (s Status) {
+	m.locked(func() {
+		s.Pending, s.Nodes = len(m.renames), m.table.Len()
+		for n := range m.drafted {
+			if st := n.Live.file.draft.State(); st.Dirty && !st.Orphan && (st.Closed || m.draining) {
+				s.Pending++
+			}
+		}
+	})
+	s.LastError, s.LastErrorTime = m.trouble.last()
+	return s
+}
+
+// View lends the mount's credential to an export from the journal.
+func (m *Mount) View() *cache.View { return m.view }
+
+var errReadOnly = errors.New("the mount is read-only")

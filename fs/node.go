@@ -1,0 +1,193 @@
+package fs
+
+import (
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"blobfused/azure"
+	"blobfused/fs/internal/inode"
+	"blobfused/fs/internal/tree"
+)
+
+// resumeGrace is how long a new worker needs to replay what the old one began.
+const resumeGrace = time.Second
+
+func (m *Mount) root() *node { return m.table.Node(inode.RootID) }
+
+// nodeLocked returns the node that the request is for.
+func (c *call) nodeLocked() (*node, error) {
+	n := c.table.Node(c.header.NodeId)
+	if n == nil {
+		return nil, syscall.ESTALE
+	}
+	if n.Blob != nil {
+		c.name = n.Blob.Name
+	}
+	return n, nil
+}
+
+func (c *call) node() (n *node, err error) {
+	c.locked(func() { n, err = c.nodeLocked() })
+	return n, err
+}
+
+// pathLocked returns a node's blob name. It fails if the node or a directory
+// above it has lost its name. The root's is its prefix without the slash.
+func (m *Mount) pathLocked(n *node) (name string, ok bool) {
+	var segments []string
+	for ; n.Parent() != nil; n = n.Parent() {
+		segments = append(segments, n.Name())
+	}
+	slices.Reverse(segments)
+	return strings.TrimSuffix(m.o.Scope.Prefix+strings.Join(segments, "/"), "/"), n.ID == inode.RootID
+}
+
+// prefixLocked returns what the names in a directory start with.
+func (m *Mount) prefixLocked(dir *node) (string, error) {
+	name, ok := m.pathLocked(dir)
+	switch {
+	case !ok && dir.Removed:
+		return "", syscall.ENOENT
+	case !ok:
+		return "", syscall.ESTALE
+	case name == "":
+		return "", nil
+	}
+	return name + "/", nil
+}
+
+func (m *Mount) childNameLocked(dirID uint64, segment string) (dir *node, name string, err error) {
+	if dir = m.table.Node(dirID); dir == nil {
+		return nil, "", syscall.ESTALE
+	}
+	prefix, err := m.prefixLocked(dir)
+	return dir, prefix + segment, err
+}
+
+// blobNameLocked returns the blob that a change to n would go to, even if n has lost its name.
+func (m *Mount) blobNameLocked(n *node) string {
+	name, ok := m.pathLocked(n)
+	switch {
+	case n.ID == inode.RootID:
+		return m.rootName()
+	case ok:
+		return name
+	case n.Live.file != nil:
+		return n.Live.file.draft.State().Name
+	case n.Blob != nil:
+		return n.Blob.Name
+	}
+	return ""
+}
+
+func sameVersion(a, b *azure.Blob) bool { return a != nil && b != nil && a.ETag == b.ETag }
+
+func (m *Mount) setBlobLocked(n *node, b *azure.Blob, at time.Time) {
+	if n.Live.at = at; n.Blob == b {
+		return
+	}
+	if same := sameVersion(n.Blob, b) && n.Blob.Name == b.Name; !same {
+		n.Live.reader = nil
+	} else if n.Blob.Archived == b.Archived && n.Blob.Locked == b.Locked {
+		return
+	}
+	n.Blob = b
+	m.table.Save(n)
+}
+
+// unsavedLocked says whether n is, or holds, a file that storage does not have yet.
+func (m *Mount) unsavedLocked(n *node) bool {
+	if !n.IsDir() {
+		return n.Live.file != nil && n.Live.file.draft.State().Dirty
+	}
+	if n.IsLeaf() {
+		return false
+	}
+	for file := range m.drafted {
+		for above := file.Parent(); above != nil; above = above.Parent() {
+			if above == n && m.unsavedLocked(file) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// bindLocked returns the node for what the tree says of a name in dir, or nil.
+// A node that we know better than the tree does stays as it is.
+func (m *Mount) bindLocked(dir *node, segment string, e tree.Entry) *node {
+	n := dir.Child(segment)
+	if n != nil {
+		same := n.IsDir() && e.Dir || !n.IsDir() && sameVersion(n.Blob, e.Blob)
+		switch {
+		case e.At.Before(n.Live.at):
+			return n
+		case same:
+			if e.At.After(n.Live.at) {
+				n.Live.confirmed = false
+			}
+			m.setBlobLocked(n, e.Blob, e.At)
+			return n
+		case m.unsavedLocked(n), m.claims.busy(e.Name), m.o.Resumed && time.Since(m.started) < resumeGrace:
+			return n
+		}
+		m.table.Move(n, nil, "") // the reply tells the kernel
+		m.table.Collect(n)
+	}
+	if !e.Exists() {
+		return nil
+	}
+	n = &node{Ino: tree.Inode(e.Name, e.Blob), Type: syscall.S_IFDIR, Blob: e.Blob}
+	if !e.Dir {
+		n.Type = e.Blob.Meta.Attr().Mode & syscall.S_IFMT
+	}
+	n.Live.at = e.At
+	m.table.Add(n, dir, segment)
+	return n
+}
+
+// supersedeLocked takes the name from a node that no longer stands for it, and
+// returns a channel that is closed once the kernel knows, or nil.
+func (m *Mount) supersedeLocked(n *node) <-chan struct{} {
+	dir := n.Parent()
+	if dir == nil {
+		return nil
+	}
+	m.notifier.attr(n.ID)
+	done := m.notifier.entry(name{n.ID, dir.ID, n.Name(), n.IsDir()})
+	m.table.Move(n, nil, "")
+	m.table.Collect(n)
+	return done
+}
+
+// outdate deals with a node whose blob turned out to have changed.
+func (m *Mount) outdate(n *node) {
+	m.locked(func() {
+		if name := m.blobNameLocked(n); name != "" && !n.Removed {
+			m.tree.Doubt(name)
+		}
+		if n.Live.at = (time.Time{}); !n.IsDir() && !m.unsavedLocked(n) {
+			m.supersedeLocked(n)
+		}
+	})
+}
+
+// touchLocked notes that a directory's entries changed.
+func touchLocked(dir *node) { dir.Live.touched = time.Now() }
+
+// encode turns a file name into its blob segment.
+func encode(name string) (string, error) {
+	if len(name) > 255 {
+		return "", syscall.ENAMETOOLONG
+	}
+	segment, err := azure.EncodeName(name)
+	switch {
+	case err != nil:
+		return "", syscall.EINVAL
+	case tree.Reserved(segment):
+		return "", syscall.EPERM
+	}
+	return segment, nil
+}

@@ -1,0 +1,119 @@
+package fs
+
+import (
+	"slices"
+	"sync"
+
+	"blobfused/azure"
+)
+
+// Kernel takes a mount's notifications.
+type Kernel interface {
+	InvalidateAttr(node uint64) error
+	InvalidateEntry(parent uint64, name string) error
+	Prune(nodes []uint64) error
+}
+
+// Connect gives the mount its kernel, once the connection is being served.
+func (m *Mount) Connect(k Kernel) {
+	q := &m.notifier
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.kernel = k
+}
+
+// notifier tells the kernel to drop what it has cached. Dropping a name waits
+// for the directory's lock, which a request to us may hold, so it is done from
+// a queue. Errors are ignored: they mean that the kernel has no such thing.
+type notifier struct {
+	mu      sync.Mutex
+	kernel  Kernel
+	queue   []func(Kernel)
+	running bool
+}
+
+// name is a node's place, as the kernel knows it.
+type name struct {
+	node, parent uint64
+	segment      string
+	dir          bool
+}
+
+func (n name) drop(k Kernel) {
+	shown, _ := azure.DecodeName(n.segment)
+	_ = k.InvalidateEntry(n.parent, shown)
+}
+
+// attr never waits in the kernel, so it needs no queue.
+func (q *notifier) attr(node uint64) {
+	q.mu.Lock()
+	k := q.kernel
+	q.mu.Unlock()
+	if k != nil {
+		_ = k.InvalidateAttr(node)
+	}
+}
+
+// entry returns a channel that is closed once the name is dropped, or nil.
+func (q *notifier) entry(n name) <-chan struct{} {
+	done := make(chan struct{})
+	if !q.push(func(k Kernel) { n.drop(k); close(done) }) {
+		return nil
+	}
+	return done
+}
+
+// prune drops the nodes that nothing uses. Before Linux 6.18 only a name can be
+// dropped, and doing so to a directory breaks getcwd in it.
+func (q *notifier) prune(names []name) {
+	for batch := range slices.Chunk(names, 512) {
+		q.push(func(k Kernel) {
+			ids := make([]uint64, len(batch))
+			for i, n := range batch {
+				ids[i] = n.node
+			}
+			if k.Prune(ids) == nil {
+				return
+			}
+			for _, n := range batch {
+				if !n.dir {
+					n.drop(k)
+				}
+			}
+		})
+	}
+}
+
+func (q *notifier) idle() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return !q.running
+}
+
+func (q *notifier) push(send func(Kernel)) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.kernel == nil {
+		return false
+	}
+	if q.queue = append(q.queue, send); !q.running {
+		q.running = true
+		go q.run() // it ends with the queue, which the end of the connection empties
+	}
+	return true
+}
+
+func (q *notifier) run() {
+	for {
+		q.mu.Lock()
+		k, queue := q.kernel, q.queue
+		q.queue, q.running = nil, len(queue) > 0
+		q.mu.Unlock()
+		if len(queue) == 0 {
+			return
+		}
+		for _, send := range queue {
+			send(k)
+		}
+	}
+}

@@ -1,0 +1,197 @@
+package fs
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"syscall"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"blobfused/azure"
+	"blobfused/cache"
+)
+
+const (
+	// sameSyscall is how soon an OPEN follows the LOOKUP of its own path.
+	sameSyscall = time.Millisecond
+	// confirmPatience bounds what an open waits for a check that it can do without.
+	confirmPatience = 2 * time.Second
+	// openKillSuidgid is FUSE_OPEN_KILL_SUIDGID, in what go-fuse calls OpenIn.Mode.
+	openKillSuidgid = 1
+)
+
+func (o ops) Open(interrupt <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
+	if o.o.ReadOnly {
+		return fuse.ENOSYS // the kernel stops asking, which makes cached files as fast as local ones
+	}
+	return o.serve("open", interrupt, &in.InHeader, func(c *call) error {
+		truncate := in.Flags&syscall.O_TRUNC != 0
+		write := truncate || in.Flags&syscall.O_ACCMODE != syscall.O_RDONLY
+		n, err := c.node()
+		if err == nil && write {
+			err = c.writable()
+		}
+		if err == nil && !truncate {
+			err = c.confirm(n, write)
+		}
+		if errors.Is(err, azure.ErrChanged) {
+			return syscall.ESTALE // on which the kernel looks the name up again
+		} else if err != nil {
+			return err
+		}
+		if c.locked(func() { err = c.openLocked(n, write, out) }); err == nil && truncate {
+			if err = c.truncate(n, 0, true, in.Mode&openKillSuidgid != 0); err != nil {
+				c.release(out.Fh)
+			}
+		}
+		return err
+	})
+}
+
+func (c *call) openLocked(n *node, write bool, out *fuse.OpenOut) error {
+	open, _ := n.Handles()
+	if _, named := c.pathLocked(n); !named && (!n.Removed || open == 0) {
+		return syscall.ESTALE
+	}
+	if b := n.Blob; write && b != nil && b.Type != "" {
+		return fmt.Errorf("it is a blob of type %s, and only block blobs can be written: %w", b.Type, azure.ErrImmutable)
+	}
+	c.table.OpenHandle(c.id(), n, write)
+	if out.Fh, out.OpenFlags = c.id(), fuse.FOPEN_KEEP_CACHE; !write {
+		out.OpenFlags |= fuse.FOPEN_NOFLUSH
+	}
+	return nil
+}
+
+// confirm makes sure that a file about to be opened is still the version that we
+// remember. Found out any later, a change would fail a read or the close.
+func (c *call) confirm(n *node, write bool) error {
+	var reader *cache.Reader
+	var b *azure.Blob
+	c.locked(func() {
+		if b = n.Blob; b == nil || n.Live.file != nil || n.Parent() == nil || !write && n.Live.confirmed {
+			return
+		}
+		justAsked := time.Since(n.Live.asked) < sameSyscall
+		if n.Live.confirmed = n.Live.confirmed || !write; write && !justAsked || !write && (!justAsked || b.Archived) {
+			reader = c.readerLocked(n)
+		}
+	})
+	if reader == nil || !write && reader.Cached() || c.client.Silence() > confirmPatience {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(c, confirmPatience)
+	defer cancel()
+	var err error
+	if write {
+		var now *azure.Blob
+		if now, err = c.client.Stat(ctx, b.Name); errors.Is(err, azure.ErrNotFound) || err == nil && now.ETag != b.ETag {
+			err = azure.ErrChanged
+		}
+	} else {
+		c.prefetchAfter(n)
+		err = reader.Confirm(ctx)
+	}
+	switch {
+	case errors.Is(err, azure.ErrChanged):
+		if c.overtaken(n, b) {
+			return nil
+		}
+		return err
+	case errors.Is(err, azure.ErrDenied) && !write, errors.Is(err, azure.ErrArchived):
+		c.locked(func() { n.Live.confirmed = false })
+		return err
+	}
+	return context.Cause(c)
+}
+
+// overtaken is for a request that found b replaced. It says whether we did that
+// ourselves, so that n has moved on. If not, n is out of date.
+func (c *call) overtaken(n *node, b *azure.Blob) (moved bool) {
+	_, release, err := c.claimNode(c, n, claim{kind: changing})
+	if err != nil {
+		return false
+	}
+	defer release()
+	if c.locked(func() { moved = n.Blob != b }); !moved {
+		c.outdate(n)
+	}
+	return moved
+}
+
+func (m *Mount) readerLocked(n *node) *cache.Reader {
+	if n.Live.reader == nil {
+		n.Live.reader = m.view.Reader(n.Blob)
+	}
+	return n.Live.reader
+}
+
+func (o ops) Read(interrupt <-chan struct{}, in *fuse.ReadIn, buf []byte) (fuse.ReadResult, fuse.Status) {
+	status := o.serve("read", interrupt, &in.InHeader, func(c *call) (err error) {
+		buf, err = c.read(buf[:in.Size], int64(in.Offset))
+		return err
+	})
+	if !status.Ok() {
+		return nil, status
+	}
+	return fuse.ReadResultData(buf), status
+}
+
+func (o ops) Readlink(interrupt <-chan struct{}, in *fuse.InHeader) (target []byte, status fuse.Status) {
+	status = o.serve("readlink", interrupt, in, func(c *call) (err error) {
+		if target, err = c.read(make([]byte, syscall.PathMax), 0); len(target) == syscall.PathMax {
+			target, err = nil, syscall.ENAMETOOLONG
+		}
+		return err
+	})
+	return target, status
+}
+
+func (c *call) read(buf []byte, off int64) ([]byte, error) {
+	for {
+		c.mu.Lock()
+		n, err := c.nodeLocked()
+		if err != nil || n.Failure != 0 && n.Live.file == nil || n.Blob == nil && n.Live.file == nil {
+			if err == nil {
+				err = cmp.Or(n.Failure, syscall.ESTALE)
+			}
+			c.unlock()
+			return nil, err
+		}
+		b, file := n.Blob, n.Live.file
+		var readAt func(context.Context, []byte, int64) (int, error)
+		if file != nil {
+			readAt = file.draft.ReadAt
+		} else {
+			readAt = c.readerLocked(n).ReadAt
+		}
+		c.unlock()
+		if file == nil && off == 0 {
+			c.prefetchAfter(n)
+		}
+		got, err := readAt(c, buf, off)
+		if err == nil {
+			return buf[:got], nil
+		}
+		again := errors.Is(err, azure.ErrChanged) && c.overtaken(n, b)
+		if c.locked(func() { again = again || n.Live.file != file }); !again {
+			return nil, err
+		}
+	}
+}
+
+func (o ops) Release(_ <-chan struct{}, in *fuse.ReleaseIn) { o.release(in.Fh) }
+
+func (m *Mount) release(id uint64) {
+	m.locked(func() {
+		if h := m.table.Handle(id); h != nil {
+			delete(m.listings, id)
+			m.table.CloseHandle(h)
+			m.tendLocked(h.Node)
+			m.table.Collect(h.Node)
+		}
+	})
+}

@@ -1,0 +1,206 @@
+package fs
+
+import (
+	"cmp"
+	"errors"
+	"syscall"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"blobfused/azure"
+	"blobfused/cache"
+	"blobfused/fs/internal/inode"
+	"blobfused/fs/internal/tree"
+)
+
+func (o ops) Unlink(interrupt <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
+	return o.serve("unlink", interrupt, in, func(c *call) error { return c.remove(name, changing, c.deleteFile) })
+}
+
+func (o ops) Rmdir(interrupt <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
+	return o.serve("rmdir", interrupt, in, func(c *call) error { return c.remove(name, moving, c.deleteDir) })
+}
+
+func (c *call) remove(name string, kind claimKind, erase func(*node) error) error {
+	segment, err := encode(name)
+	if err = cmp.Or(c.writable(), err); err != nil {
+		return err
+	}
+	dir, release, err := c.claimChild(kind, segment)
+	if err != nil {
+		return err
+	}
+	defer release()
+	var n *node
+	if c.locked(func() { n = dir.Child(segment) }); n == nil {
+		return c.missing()
+	}
+	if err := erase(n); err != nil {
+		if !tree.Refused(err) {
+			c.tree.Doubt(c.name)
+		}
+		return err
+	}
+	var e tree.Entry
+	c.locked(func() {
+		if e = c.tree.Record(tree.Entry{Name: c.name}); n.IsDir() && n.Blob == nil {
+			c.tree.Doubt(c.name) // it may have hidden a file
+		}
+		touchLocked(dir)
+		err = c.unlinkLocked(n)
+	})
+	c.announce(c, news{Entry: e})
+	c.keepDir(dir)
+	return err
+}
+
+// missing is the answer about a name that the kernel has a node for, and we do not.
+func (c *call) missing() error {
+	if c.replayed() {
+		return nil // the first run did it
+	}
+	return syscall.ESTALE // on which the kernel looks the name up again
+}
+
+// unlinkLocked notes that n's blob is gone by our doing.
+func (m *Mount) unlinkLocked(n *node) (err error) {
+	n.Removed, n.Live.ctime = true, time.Now()
+	if file := n.Live.file; file != nil {
+		err = file.draft.Orphan()
+	}
+	m.table.Move(n, nil, "")
+	m.tendLocked(n)
+	m.table.Collect(n)
+	return err
+}
+
+func (c *call) deleteFile(n *node) error {
+	b, err := c.prepareToDrop(n)
+	if err != nil || b == nil {
+		return err
+	}
+	// A replay must not delete what someone wrote after the first run.
+	err = c.client.Delete(c, c.name, azure.Condition{ETag: b.ETag, Force: !c.replayed()})
+	if errors.Is(err, azure.ErrChanged) {
+		if c.outdate(n); c.replayed() {
+			return nil
+		}
+	}
+	return err
+}
+
+// currentBlob returns the version of a file that storage has, as far as we know.
+func (c *call) currentBlob(n *node) (b *azure.Blob, err error) {
+	var file *draftState
+	if c.locked(func() { b, file = n.Blob, n.Live.file }); file == nil {
+		return b, nil
+	}
+	if err := file.draft.Settle(c); err != nil {
+		return nil, err
+	}
+	c.locked(func() {
+		if st := file.draft.State(); !st.Gone {
+			c.setBlobLocked(n, st.Base, n.Live.at)
+		}
+		b = n.Blob
+	})
+	return b, nil
+}
+
+// prepareToDrop is for a file whose blob is about to be deleted or replaced,
+// and returns that blob. If the file is open, its bytes are first copied to
+// local disk, where they fit.
+func (c *call) prepareToDrop(n *node) (*azure.Blob, error) {
+	b, err := c.currentBlob(n)
+	isOpen := func() (open bool) {
+		c.locked(func() {
+			handles, _ := n.Handles()
+			open = handles > 0
+		})
+		return open
+	}
+	if err != nil || b == nil || b.Size == 0 || n.Type != syscall.S_IFREG || !isOpen() {
+		return b, err
+	}
+	if b.Size > c.view.Capacity()/2 {
+		c.o.Log.Warn("an open file that is being removed does not fit the cache, so reading it may fail", "name", b.Name)
+		return b, nil
+	}
+	file, err := c.beginEdit(n, edit{at: cache.MaxSize, keep: true})
+	if err == nil {
+		err = file.draft.Detach(c, isOpen)
+	}
+	if file != nil {
+		// The draft must last until the name is gone, and the claim keeps uploads off it.
+		c.afterwards = append(c.afterwards, func() {
+			file.users--
+			c.tendLocked(n)
+		})
+	}
+	if err != nil && (!tree.Refused(err) || c.Err() != nil) {
+		return nil, err
+	} else if err != nil {
+		c.o.Log.Warn("an open file that is being removed cannot be copied, so reading it may fail", "name", b.Name, "error", err)
+	}
+	return b, nil
+}
+
+// emptyDir fails unless a directory is empty, and deletes the marker "dir/".
+func (c *call) emptyDir(n *node, name string) error {
+	unsaved := false
+	if c.locked(func() { unsaved = c.unsavedLocked(n) }); unsaved {
+		return syscall.ENOTEMPTY
+	}
+	marker, err := c.tree.Empty(c, name+"/")
+	if errors.Is(err, azure.ErrNotEmpty) {
+		c.tree.Wipe(name + "/") // the caller may have seen it empty
+	}
+	if err != nil || marker == nil {
+		return err
+	}
+	return c.client.Delete(c, marker.Name, azure.Condition{ETag: marker.ETag, Force: true})
+}
+
+func (c *call) deleteDir(n *node) error {
+	if err := c.emptyDir(n, c.name); err != nil {
+		return err
+	}
+	var marker *azure.Blob
+	if c.locked(func() { marker = n.Blob }); marker == nil {
+		return nil
+	}
+	err := c.client.Delete(c, c.name, azure.Condition{ETag: marker.ETag})
+	if errors.Is(err, azure.ErrChanged) {
+		c.outdate(n)
+		return syscall.ESTALE
+	}
+	return err
+}
+
+// keepDir writes the marker of a directory that has lost its last child, and
+// would otherwise vanish with it.
+func (c *call) keepDir(dir *node) {
+	var name string
+	var meta azure.Metadata
+	c.locked(func() {
+		if path, named := c.pathLocked(dir); named && dir.Blob == nil && dir.ID != inode.RootID {
+			name, meta = path, azure.Metadata{}.WithAttr(azure.Attr{Mode: syscall.S_IFDIR})
+		}
+	})
+	if name == "" {
+		return
+	}
+	inhabited, err := c.tree.Inhabited(c, name+"/")
+	if err != nil || inhabited {
+		return
+	}
+	b, err := c.client.Put(c, name, nil, 0, azure.Props{Meta: meta}, azure.Condition{})
+	if err != nil {
+		c.o.Log.Debug("an emptied directory gets no marker", "name", name, "error", err)
+		return
+	}
+	e := c.tree.Record(tree.Of(b, time.Time{}))
+	c.locked(func() { c.setBlobLocked(dir, b, e.At) })
+	c.announce(c, news{e, b})
+}

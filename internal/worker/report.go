@@ -1,0 +1,49 @@
+package worker
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"blobfused/fs"
+	"blobfused/internal/control"
+)
+
+func (w *worker) Report(context.Context) (control.Report, error) {
+	r := control.Report{Mounts: map[string]control.MountReport{}, Requests: w.pool.Requests()}
+	for _, m := range w.all() {
+		s := m.fs.Status()
+		report := control.MountReport{
+			PendingUploads: s.Pending, Inodes: s.Nodes, LastError: s.LastError, LastErrorTime: s.LastErrorTime,
+			LeaseLost: m.lease != nil && m.lease.Lost(),
+		}
+		if _, server, _ := w.find(m.id); server != nil {
+			report.Operations = server.Operations()
+		}
+		r.Mounts[m.id] = report
+	}
+	for _, c := range w.disk.Containers() {
+		u := c.Usage()
+		r.Caches = append(r.Caches, control.CacheReport{
+			Account: u.Account, Container: u.Container, Path: u.Root,
+			UsedBytes: u.Used, LimitBytes: u.Limit, HitBytes: u.Hits, MissBytes: u.Misses,
+		})
+		for _, e := range c.Entries() {
+			r.Journal = append(r.Journal, control.JournalEntry{
+				ID: e.Draft.ID(), Account: u.Account, Container: u.Container, Name: e.Name, RenamedTo: e.RenameTo,
+				State: e.State, Size: e.Size, Time: e.Time, Reason: e.Reason,
+			})
+		}
+	}
+	slices.SortFunc(r.Caches, func(a, b control.CacheReport) int { return cmp.Compare(a.Path, b.Path) })
+	slices.SortStableFunc(r.Journal, func(a, b control.JournalEntry) int { return a.Time.Compare(b.Time) })
+	return r, nil
+}
+
+func (w *worker) Warm(ctx context.Context, id, path string, progress func(control.WarmProgress)) error {
+	m, _, err := w.find(id)
+	if err != nil {
+		return err
+	}
+	return m.fs.Warm(ctx, path, func(p fs.Progress) { progress(control.WarmProgress(p)) })
+}

@@ -1,0 +1,192 @@
+// Package worker assembles the caches and mounts of a supervisor, and serves
+// them. It keeps nothing that the keeper cannot give to its successor.
+package worker
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"maps"
+	"os"
+	"runtime/debug"
+	"slices"
+	"sync"
+
+	"blobfused/azure"
+	"blobfused/cache"
+	"blobfused/fs"
+	"blobfused/internal/config"
+	"blobfused/internal/control"
+	"blobfused/internal/fuseconn"
+)
+
+type worker struct {
+	settings control.WorkerSettings
+	log      *slog.Logger
+	pool     *azure.Pool
+	disk     *cache.Disk
+	shared   *fs.Shared
+	broken   error // why shared is missing
+
+	mu     sync.Mutex
+	mounts map[string]*mount
+}
+
+// New returns the engine of this process, and sets the process's memory limit.
+func New(s control.WorkerSettings, log *slog.Logger) control.Engine {
+	// The rest is for what the Go runtime does not count: the program, and the
+	// memory files of the mounts.
+	debug.SetMemoryLimit(s.Memory * 3 / 4)
+	w := &worker{settings: s, log: log, pool: azure.NewPool(), disk: cache.NewDisk(s.StateDir, s.Run, log), mounts: map[string]*mount{}}
+	w.shared, w.broken = fs.NewShared(s.Memory)
+	return w
+}
+
+func (w *worker) find(id string) (*mount, *fuseconn.Server, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if m := w.mounts[id]; m != nil {
+		return m, m.server, nil
+	}
+	return nil, nil, fmt.Errorf("the worker has no mount %s", id)
+}
+
+func (w *worker) all() []*mount {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return slices.Collect(maps.Values(w.mounts))
+}
+
+func (w *worker) newClient(c config.Mount, log *slog.Logger) (*azure.Client, error) {
+	return w.pool.Client(azure.Options{
+		Endpoint: c.Endpoint, Account: c.Account, Container: c.Container, Credential: azure.Credential(c.Credential),
+		Hierarchical: c.Hierarchical, Proxy: c.Proxy, CACerts: c.CACerts, Untrusted: c.Pod != nil, Log: log,
+	})
+}
+
+func (w *worker) Prepare(ctx context.Context, a control.Attachment, table *os.File) error {
+	c := a.Mount
+	m := &mount{id: a.ID, rw: !c.ReadOnly, table: table, log: withLevel(w.log, c.LogLevel).With("mount", c.Path)}
+	m.place = cache.Place{
+		Endpoint: c.Endpoint, Account: c.Account, Container: c.Container, Untrusted: c.Pod != nil && c.CacheRoot != "",
+		Root: cmp.Or(c.CacheRoot, w.settings.CacheRoot), Limit: cmp.Or(c.CacheSize, w.settings.CacheSize),
+	}
+	if c.Subdirectory != "" {
+		m.scope.Prefix = c.Subdirectory + "/"
+	}
+	if c.Pod != nil {
+		m.scope.Namespace = cmp.Or(c.Pod.Namespace, "?") // never the same scope as the host's
+	}
+	if err := cmp.Or(w.broken, w.assemble(ctx, m, a)); err != nil {
+		m.close(context.WithoutCancel(ctx))
+		return err
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.mounts[a.ID] = m
+	return nil
+}
+
+func (w *worker) assemble(ctx context.Context, m *mount, a control.Attachment) (err error) {
+	c := a.Mount
+	if m.client, err = w.newClient(c, m.log); err != nil {
+		return err
+	}
+	if !a.Resumed {
+		if err := m.client.Check(ctx, m.scope.Prefix); err != nil {
+			return err
+		}
+	}
+	if m.container, err = w.disk.Open(m.place, a.Resumed); err != nil {
+		return err
+	}
+	if c.Exclusive {
+		if m.lease, err = m.client.Exclusive(ctx, m.scope.Prefix, a.ID, holder(c), c.ExclusiveWait, a.Resumed); err != nil {
+			return err
+		}
+	}
+	m.fs, err = w.shared.NewMount(m.client, m.container, m.table, fs.Options{
+		ID: a.ID, Scope: m.scope, ReadOnly: c.ReadOnly, WriteBack: c.WriteBack, AllowOther: c.AllowOther,
+		Timeout: c.Timeout, AttrTimeout: c.AttrTimeout, EntryTimeout: c.EntryTimeout, UID: c.UID, GID: c.GID, Umask: c.Umask,
+		Lease: m.lease, Resumed: a.Resumed, Log: m.log,
+	})
+	if err == nil && !a.Resumed {
+		m.fs.Start(ctx)
+	}
+	return err
+}
+
+// holder is what another node is told when it finds the lease taken.
+func holder(c config.Mount) string {
+	host, _ := os.Hostname()
+	if c.Pod != nil {
+		return fmt.Sprintf("host %s, pod %s/%s", host, c.Pod.Namespace, c.Pod.Name)
+	}
+	return fmt.Sprintf("host %s, mount %s", host, c.Path)
+}
+
+func (w *worker) Serve(_ context.Context, id string, device, inflight *os.File) error {
+	m, _, err := w.find(id)
+	if err != nil {
+		_, _ = device.Close(), inflight.Close()
+		return err
+	}
+	server, err := fuseconn.Serve(device, inflight, m.fs.FileSystem(), fuseconn.Options{Log: m.log, Capabilities: fs.Capabilities})
+	if err != nil {
+		return err
+	}
+	m.fs.Connect(server)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	m.server = server
+	return nil
+}
+
+func (w *worker) Wait(ctx context.Context, id string) error {
+	_, server, err := w.find(id)
+	if err != nil || server == nil {
+		return err
+	}
+	select {
+	case <-server.Done():
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+func (w *worker) Renew(ctx context.Context, id string, c config.Mount) error {
+	m, _, err := w.find(id)
+	if err != nil {
+		return err
+	}
+	client, err := w.newClient(c, m.log)
+	if err == nil {
+		err = client.Check(ctx, m.scope.Prefix)
+	}
+	if err == nil {
+		m.client.Adopt(client)
+	}
+	return err
+}
+
+func (w *worker) Drain(ctx context.Context, id string) error {
+	m, server, err := w.find(id)
+	if err != nil {
+		return nil //nolint:nilerr // it has been drained already
+	}
+	if m.fs.Disconnect(); server != nil {
+		server.Stop()
+	}
+	if err = m.fs.Drain(ctx); ctx.Err() != nil {
+		return err
+	}
+	m.ending.Do(func() {
+		w.mu.Lock()
+		delete(w.mounts, id)
+		w.mu.Unlock()
+		m.close(ctx)
+	})
+	return err
+}
