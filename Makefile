@@ -19,7 +19,7 @@ $(BINARY): $(SOURCES)
 
 # One package at a time: the tests on real mounts hold the product to its deadlines.
 test: build test-tools
-	scripts/as-root go test -race -p 1 -timeout 60m $(ARGS) ./...
+	scripts/as-root go test -race -count=1 -p 1 -timeout 60m $(ARGS) ./...
 
 chaos: build test-tools
 	scripts/as-root env BLOBFUSED_LONG=1 go test -count=1 -timeout 6h $(ARGS) ./test

@@ -14,8 +14,8 @@ recommends: [fuse3, ca-certificates]
 contents:
   - {src: "${TREE}/usr/bin/blobfused", dst: /usr/bin/blobfused, expand: true}
   - {src: /usr/bin/blobfused, dst: /usr/sbin/mount.blobfused, type: symlink}
-  - {src: "${TREE}/usr/lib/", dst: /usr/lib/, expand: true}
-  - {src: "${TREE}/usr/share/", dst: /usr/share/, expand: true}
+  - {src: "${TREE}/usr/lib", dst: /usr/lib, expand: true}
+  - {src: "${TREE}/usr/share", dst: /usr/share, expand: true}
 scripts:
   postinstall: packaging/postinstall
   preremove: packaging/preremove

@@ -23,8 +23,7 @@ var completionScripts = map[string]string{
 	((COMP_CWORD > 1)) && command=${COMP_WORDS[1]}
 	mapfile -t COMPREPLY < <(compgen -W "$("${COMP_WORDS[0]}" completion words ${command:+"$command"})" -- "${COMP_WORDS[COMP_CWORD]}")
 	[[ ${COMP_WORDS[COMP_CWORD - 1]} == = || ${COMP_WORDS[COMP_CWORD]} == = ]] && COMPREPLY=()
-	[[ ${COMPREPLY[*]} == *= ]] && compopt -o nospace 2>/dev/null
-	return 0
+	[[ ${COMPREPLY[*]} == *= ]] && compopt -o nospace 2>/dev/null || true
 }
 complete -o default -o plusdirs -F _blobfused blobfused
 `,

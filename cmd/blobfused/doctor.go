@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -176,25 +177,27 @@ func (e *examination) deadMounts() {
 		e.fail("mounts", "%v", err)
 		return
 	}
+	mounts = slices.DeleteFunc(mounts, func(m fuseconn.Entry) bool {
+		blobfuses := strings.HasPrefix(m.FSType, "fuse") && strings.HasPrefix(m.Source, "blobfuse")
+		return m.FSType != fuseconn.FSType && !blobfuses
+	})
+	answers := make([]chan error, len(mounts))
+	for i, m := range mounts {
+		answers[i] = make(chan error, 2)
+		go func() { answers[i] <- unix.Statfs(m.Path, new(unix.Statfs_t)) }() // if stuck, it ends with the process
+		defer time.AfterFunc(mountWait, func() { answers[i] <- os.ErrDeadlineExceeded }).Stop()
+	}
+
 	before := e.failures
-	for _, m := range mounts {
-		if m.FSType != fuseconn.FSType && (!strings.HasPrefix(m.FSType, "fuse") || !strings.HasPrefix(m.Source, "blobfuse")) {
-			continue
-		}
-		answer := make(chan error, 1)
-		go func() { answer <- unix.Statfs(m.Path, new(unix.Statfs_t)) }() // if stuck, it ends with the process
-		select {
-		case err := <-answer:
-			if !errors.Is(err, unix.ENOTCONN) && !errors.Is(err, unix.ECONNABORTED) {
-				continue
-			}
-			command := "blobfused unmount"
-			if m.FSType != fuseconn.FSType {
-				command = "umount -l"
-			}
-			e.fail("mounts", "%q is dead; clear it with \"%s\", and mount again", m.Path, command)
-		case <-time.After(mountWait):
+	for i, m := range mounts {
+		switch err := <-answers[i]; {
+		case errors.Is(err, os.ErrDeadlineExceeded):
 			e.fail("mounts", "%q does not answer; see the supervisor's log", m.Path)
+		case !errors.Is(err, unix.ENOTCONN) && !errors.Is(err, unix.ECONNABORTED):
+		case m.FSType == fuseconn.FSType:
+			e.fail("mounts", "%q is dead; clear it with \"blobfused unmount\", and mount again", m.Path)
+		default:
+			e.fail("mounts", "%q is blobfuse's, and dead; clear it with \"umount -l\"", m.Path)
 		}
 	}
 	if e.failures == before {

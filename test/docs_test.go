@@ -1,0 +1,149 @@
+package test
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"strings"
+	"testing"
+
+	"blobfused/internal/testbed"
+)
+
+// machineScript gives $1 a machine to itself, as root in a fresh clone: its changes
+// to the system's folders, its mounts and its processes all end with it.
+const machineScript = `
+umount --all --lazy --no-canonicalize --types fuse.blobfused || true # only this namespace's copies
+layers=$(mktemp -d)
+mount -t tmpfs layers "$layers"
+for dir in /etc /usr /var/lib /var/cache /var/log /sbin; do
+	[ -L $dir ] && continue
+	mkdir -p "$layers$dir/upper" "$layers$dir/work"
+	mount -t overlay overlay -o "lowerdir=$dir,upperdir=$layers$dir/upper,workdir=$layers$dir/work" $dir
+done
+mount -t tmpfs run /run
+: >/etc/fstab
+rm -rf /etc/blobfused /var/lib/blobfused /var/cache/blobfused /usr/local/bin/blobfuse* /usr/bin/blobfuse*
+
+git init -q "$HOME/origin"
+tar -C "$REPO" -c --exclude={./.git,./.tools,./bin,./dist} . | tar -C "$HOME/origin" -x --no-same-owner
+git -C "$HOME/origin" add .
+git -C "$HOME/origin" -c user.name=test -c user.email=test@localhost commit -qm tree
+git clone -q "file://$HOME/origin" "$HOME/clone"
+cd "$HOME/clone"
+ln -s "$REPO/.tools" .tools
+
+# Like sudo, it passes on no credential. The endpoint stands in for Azure's.
+sudo() { env -i PATH="$PATH" HOME="$HOME" AZURE_STORAGE_BLOB_ENDPOINT="$AZURE_STORAGE_BLOB_ENDPOINT" "$@"; }
+set +h -x
+eval "$1"
+`
+
+func onOwnMachine(t *testing.T, b *Bed, script string) string {
+	t.Helper()
+	needRoot(t)
+	repo, err := filepath.Abs("..")
+	check(t, err)
+	script = strings.NewReplacer(
+		"myaccount", b.Store.Raw.Account.Name, "MY_KEY", b.Store.Raw.Account.Key, "mycontainer", b.Store.Raw.Container,
+		"/tmp/blobfuse", tempDir(t), "/mnt/data", filepath.Join(tempDir(t), "data"),
+	).Replace(script)
+	c := shell("", machineScript, script)
+	c.Args = append([]string{"unshare", "--mount", "--propagation=private", "--pid", "--kill-child", "--mount-proc"}, c.Args...)
+	c.Env = []string{
+		"REPO=" + repo, "HOME=" + tempDir(t), "PATH=/usr/local/bin:" + os.Getenv("PATH") + ":/usr/sbin:/sbin",
+		"AZURE_STORAGE_BLOB_ENDPOINT=" + b.Endpoint(), "ARCHES=" + runtime.GOARCH, "GOPROXY=off", "GOFLAGS=-buildvcs=false",
+	}
+	for _, name := range []string{"GOCACHE", "GOMODCACHE"} {
+		value := Command{Args: []string{"go", "env", name}, Env: os.Environ()}.Must(t)
+		c.Env = append(c.Env, name+"="+strings.TrimSpace(value))
+	}
+	return c.Must(t)
+}
+
+// ownAccountBed is for commands that mount every container: no other test's
+// come and go in its Azurite.
+func ownAccountBed(t *testing.T) *Bed {
+	server, err := testbed.StartAzurite(testbed.AzuriteOptions{})
+	check(t, err)
+	t.Cleanup(server.Close)
+	azurite = server // each test has a process to itself
+	return newBed(t)
+}
+
+var shellBlock = regexp.MustCompile("(?s)```sh\n(.*?)```")
+
+// commandsOf joins the shell blocks of a page.
+func commandsOf(t *testing.T, page string) (script string) {
+	for _, block := range shellBlock.FindAllStringSubmatch(readOrEmpty("../"+page), -1) {
+		script += block[1]
+	}
+	if script == "" {
+		t.Fatalf("%s has no commands", page)
+	}
+	// bash -e lets a failure before && pass.
+	return strings.ReplaceAll(script, " && ", "\n")
+}
+
+func TestReadmeLeadsFromACloneToAMount(t *testing.T) {
+	b := newBed(t)
+	script := strings.Replace(commandsOf(t, "README.md"), "make test", ": make test is what runs this", 1)
+	out := onOwnMachine(t, b, script+`
+test -z "$(findmnt -t fuse.blobfused)"
+test -z "$(find "$TMPDIR" -maxdepth 1 -name 'blobfused-demo.*')"
+`)
+	if strings.Count(out, "hello from the mount\n") != 1 || !strings.Contains(out, "07,2.5") {
+		t.Errorf("the demo showed:\n%s", out)
+	}
+	b.Store.WantBlobs(map[string]string{"hello.txt": "hello\n"})
+}
+
+func TestConfigurationAndMigrationPagesRun(t *testing.T) {
+	onOwnMachine(t, ownAccountBed(t), "make install\n"+commandsOf(t, "docs/configuration.md")+commandsOf(t, "docs/migration.md")+`
+echo "blobfuse2 $HOME/data fuse3 defaults,_netdev,--config-file=$HOME/mount.yaml,allow_other 0 0" >/etc/fstab
+echo "mycontainer $HOME/account fuse.blobfused ro,config-file=$HOME/connection.cfg 0 0" >>/etc/fstab
+sudo mount -a
+sudo mount -a
+test "$(blobfuse2 mount list | wc -l)" = 2
+blobfuse2 unmount all
+
+for command in $(blobfused completion words); do
+	man blobfused | grep -w -- "$command" >/dev/null
+done
+source /usr/local/share/bash-completion/completions/blobfused
+COMP_WORDS=(blobfused mount dir --excl) COMP_CWORD=3
+_blobfused
+test "${COMPREPLY[*]}" = "--exclusive --exclusive-wait="
+`)
+}
+
+func TestInstallPageRunsAndAPackageUpgradeKeepsMounts(t *testing.T) {
+	b := newBed(t)
+	const removal = "sudo umount /mnt/data\n"
+	before, after, found := strings.Cut(commandsOf(t, "docs/install.md"), removal)
+	if !found {
+		t.Fatal("the page no longer removes its mount")
+	}
+	out := onOwnMachine(t, b, before+`
+test "$(command -v blobfused)" = /usr/bin/blobfused
+test -x "$HOME/.local/bin/blobfused"
+systemd-analyze verify /usr/lib/systemd/system/blobfused.service
+test "$(ls dist | wc -l)" = 4
+
+exec 3>/mnt/data/file
+echo before >&3
+rm -r dist
+make package VERSION=999.0.0
+sudo dpkg -i dist/*.deb
+echo after >&3
+exec 3>&-
+blobfused status --json
+`+removal+after+`
+test ! -e /usr/bin/blobfused
+`)
+	if !regexp.MustCompile(`"version": ?"999.0.0"`).MatchString(out) {
+		t.Errorf("the supervisor is not the new package's:\n%s", out)
+	}
+	b.Store.WantBlobs(map[string]string{"file": "before\nafter\n"})
+}

@@ -1,0 +1,65 @@
+package test
+
+import (
+	"net/http"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"blobfused/internal/testbed"
+)
+
+// ownMountsOnly keeps doctor away from other tests' mounts, by dropping this
+// namespace's copies of them.
+var ownMountsOnly = []string{"unshare", "--mount", "--propagation=private", "bash", "-c", `
+findmnt -rn -t fuse.blobfused -o TARGET | grep -v "^$TMPDIR/" | while read -r target; do
+	umount --lazy --no-canonicalize "$(printf %b "$target")"
+done
+exec "$@"`, "bash"}
+
+func wantFindings(t *testing.T, b *Bed, env, flags []string, patterns ...string) {
+	t.Helper()
+	c := b.Supervisor.Command(append([]string{"doctor", "--container-name=" + b.Store.Raw.Container}, flags...)...)
+	c.Env = append(append(c.Env, b.Env()...), env...)
+	c.Args = slices.Concat(ownMountsOnly, c.Args)
+	r := c.Run(t)
+	fails := slices.ContainsFunc(patterns, func(pattern string) bool { return strings.HasPrefix(pattern, "FAIL") })
+	for _, pattern := range patterns {
+		if !regexp.MustCompile("(?m)^"+pattern).MatchString(r.Stdout) || fails != (r.Code == 1) {
+			t.Errorf("want %q, got %v", pattern, r)
+		}
+	}
+	wantNoSecret(t, "doctor's output", r.Stdout+r.Stderr, b.Store.Raw.Account.Key, testbed.SecondAccount.Key)
+}
+
+// lateDate stands for a service whose clock is an hour behind.
+type lateDate struct{ http.ResponseWriter }
+
+func (w lateDate) WriteHeader(status int) {
+	w.Header().Set("Date", time.Now().Add(-time.Hour).UTC().Format(http.TimeFormat))
+	w.ResponseWriter.WriteHeader(status)
+}
+
+func TestDoctorFindsEachFault(t *testing.T) {
+	needRoot(t)
+	b := newBed(t)
+	wantFindings(t, b, nil, nil, "ok +fuse", "ok +supervisor +none runs", "(ok|warn) +cache", "ok +network", "ok +clock", "ok +credential")
+	wantFindings(t, b, []string{"AZURE_STORAGE_ACCESS_KEY=" + testbed.SecondAccount.Key}, nil, "ok +network", "FAIL +credential .*key")
+	wantFindings(t, b, []string{"AZURE_STORAGE_ACCESS_KEY="}, nil, "FAIL +settings +no credential")
+	wantFindings(t, b, nil, []string{"--tmp-path=/dev/null/cache"}, "FAIL +cache .*--tmp-path")
+
+	b.Proxy.Inject(testbed.Rule{Do: func(w http.ResponseWriter, r *testbed.Request, next http.Handler) {
+		testbed.Pass(lateDate{w}, r, next)
+	}})
+	wantFindings(t, b, nil, nil, "FAIL +clock .*NTP")
+	b.Proxy.Heal()
+
+	m := b.Mount()
+	wantFindings(t, b, nil, nil, "ok +supervisor .*mounts: 1")
+	b.Supervisor.Kill()
+	b.Proxy.Close()
+	wantFindings(t, b, nil, nil, `FAIL +mounts +"`+regexp.QuoteMeta(m.Dir)+`" is dead`, "FAIL +network")
+	m.Unmount()
+}
