@@ -125,6 +125,16 @@ func (d *Draft) State() State {
 	}
 }
 
+// DiskUse is how much of the cache the draft takes.
+func (d *Draft) DiskUse() (bytes int64) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, k := range d.chunks {
+		bytes += k.cost
+	}
+	return bytes
+}
+
 // SetMetadata changes what the next commit stores. A zero mtime is left alone.
 func (d *Draft) SetMetadata(m azure.Metadata, mtime time.Time) error {
 	d.mu.Lock()
@@ -145,6 +155,7 @@ func (d *Draft) Retarget(t Target, props azure.Props) error {
 	if t.Name != d.head.Name {
 		unstaged = d.unstageLocked()
 	}
+	d.head.Orphan = d.head.Orphan && d.head.Name != "" // O_TMPFILE's first name
 	d.head.Target, d.head.Props, d.head.Tried = t, props, false
 	d.reader, d.blocks = nil, blockList{}
 	return d.saveDurablyLocked(unstaged...)

@@ -99,8 +99,6 @@ func (o ops) Symlink(interrupt <-chan struct{}, in *fuse.InHeader, target, name 
 	return o.serve("symlink", interrupt, in, func(c *call) error { return c.make(name, syscall.S_IFLNK|0o777, 0, target, out) })
 }
 
-func (ops) Link(<-chan struct{}, *fuse.LinkIn, string, *fuse.EntryOut) fuse.Status { return fuse.EPERM }
-
 // make stores a blob that is complete from the start.
 func (c *call) make(name string, mode, rdev uint32, body string, out *fuse.EntryOut) error {
 	dir, segment, release, err := c.claimNew(name)

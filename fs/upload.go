@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"syscall"
 	"time"
 
 	"blobfused/azure"
@@ -90,8 +91,8 @@ func (m *Mount) tendLocked(n *node) {
 	st := file.draft.State()
 	open, writers := n.Handles()
 	switch {
-	case st.Failed && st.Acked && !st.Orphan:
-		m.keepLocked(n, fmt.Errorf("a write failed after the file had been closed: %w", cmp.Or(file.cause, error(n.Failure))))
+	case st.Failed && !st.Orphan && (st.Acked || m.worthKeeping(n)):
+		m.keepLocked(n, fmt.Errorf("a write failed: %w", cmp.Or(file.cause, error(n.Failure))))
 	case st.Orphan && open > 0, writers > 0 && !st.Closed && !st.Failed:
 	case st.Orphan, st.Failed, !st.Dirty:
 		m.detachLocked(n)
@@ -105,6 +106,13 @@ func (m *Mount) tendLocked(n *node) {
 			})
 		})
 	}
+}
+
+// worthKeeping decides about the earlier bytes of a file whose write failed. One
+// that has filled the cache itself would keep every later write out.
+func (m *Mount) worthKeeping(n *node) bool {
+	bytes := n.Live.file.draft.DiskUse()
+	return bytes > 0 && (n.Failure != syscall.ENOSPC || bytes <= m.view.Capacity()/4)
 }
 
 func (m *Mount) delayLocked(n *node) time.Duration {

@@ -140,6 +140,9 @@ func (t *Tree) makePage(prefix string, held []Entry, got azure.Page, at time.Tim
 		switch _, ok := azure.DecodeName(segment); {
 		case segment == "" && e.Blob != nil, Reserved(segment): // "dir/" is a marker
 		case !ok || strings.Contains(segment, "/"):
+			if e.Blob == nil {
+				e.Name += "/"
+			}
 			t.log.Warn("a blob's name cannot be shown as a path, so it is left out", "name", e.Name)
 		case undecided(e):
 			p.held = append(p.held, e)

@@ -1,0 +1,121 @@
+package inode
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"blobfused/azure"
+)
+
+func open(t testing.TB, file *os.File) *Table[int] {
+	t.Helper()
+	table, err := Open[int](file)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return table
+}
+
+func tempFile(t testing.TB) *os.File {
+	t.Helper()
+	file, err := os.Create(filepath.Join(t.TempDir(), "table"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = file.Close() })
+	return file
+}
+
+func describe(table *Table[int]) string {
+	lines := []string{fmt.Sprint(table.lastID)}
+	for n := range table.Nodes() {
+		var parent uint64
+		if n.parent != nil {
+			parent = n.parent.ID
+		}
+		lines = append(lines, fmt.Sprintln(n.ID, parent, n.name, n.Ino, n.Type, n.Blob, n.Draft, n.lookups, n.handles, n.writers, len(n.children)))
+	}
+	for _, h := range table.handles {
+		lines = append(lines, fmt.Sprintln("handle", h.ID, h.Node.ID, h.Write, h.Names))
+	}
+	slices.Sort(lines)
+	return strings.Join(lines, "")
+}
+
+func TestANewWorkerSeesTheSameTable(t *testing.T) {
+	file, random := tempFile(t), rand.New(rand.NewPCG(5, 6))
+	table := open(t, file)
+	for step := range uint64(20_000) {
+		id := table.lastID - min(table.lastID-1, random.Uint64N(50))
+		n, h, name := table.Node(id), table.Handle(random.Uint64N(20)), fmt.Sprint("name", step)
+		switch op := random.IntN(6); {
+		case op == 0 || n == nil || id == RootID:
+			n = &Node[int]{Ino: random.Uint64N(100), Type: syscall.S_IFREG, Blob: &azure.Blob{Name: name, Size: int64(step), Modified: time.Unix(5, 0)}}
+			n.Blob.Meta = azure.Metadata{{Key: "k", Value: strings.Repeat("v", 200)}}
+			table.Add(n, table.Node(RootID), name)
+			table.Hold(n)
+		case op == 1:
+			table.Move(n, table.Node(RootID), name)
+		case op == 2:
+			table.OpenHandle(random.Uint64N(20), n, step%2 == 0)
+		case op == 3 && h != nil:
+			table.List(h, len(h.Names)/2, []string{name, "x"})
+		case op == 4 && h != nil:
+			table.CloseHandle(h)
+		default:
+			table.Forget(n, 1)
+		}
+		if err := table.Flush(); err != nil {
+			t.Fatal(err)
+		}
+		if step%4000 == 3999 {
+			want := describe(table)
+			if table = open(t, file); describe(table) != want {
+				t.Fatalf("after step %d the table loads as\n%s\nwant\n%s", step, describe(table), want)
+			}
+		}
+	}
+	if table.log.start == headerSize {
+		t.Error("the log was never compacted")
+	}
+}
+
+func TestATornStepIsLostWhole(t *testing.T) {
+	file := tempFile(t)
+	table := open(t, file)
+	want := describe(table)
+	table.Add(&Node[int]{Ino: 7}, table.Node(RootID), "a")
+	table.Add(&Node[int]{Ino: 7}, table.Node(RootID), "b")
+	if a, b := table.Node(2).Ino, table.Node(3).Ino; a == b {
+		t.Errorf("two names share st_ino %d", a)
+	}
+	if err := table.Flush(); err != nil || file.Truncate(table.log.end-1) != nil {
+		t.Fatal(err)
+	}
+	if got := describe(open(t, file)); got != want {
+		t.Errorf("got\n%s\nwant\n%s", got, want)
+	}
+}
+
+func FuzzRecords(f *testing.F) {
+	seed := open(f, tempFile(f))
+	seed.Add(&Node[int]{Blob: &azure.Blob{Props: azure.Props{Meta: azure.Metadata{{Key: "k"}}}}}, seed.Node(RootID), "a")
+	seed.OpenHandle(9, seed.Node(2), true)
+	f.Add(seed.log.pending[4:])
+	f.Fuzz(func(t *testing.T, data []byte) {
+		table := &Table[int]{nodes: map[uint64]*Node[int]{}, handles: map[uint64]*Handle[int]{}}
+		for d := (&decoder{data: data}); len(d.data) > 0 && !d.bad; {
+			left := len(d.data)
+			if table.apply(d, map[uint64]uint64{}); len(d.data) >= left {
+				t.Fatal("a record took no bytes")
+			}
+		}
+	})
+}
