@@ -58,7 +58,7 @@ func TestANewWorkerSeesTheSameTable(t *testing.T) {
 		switch op := random.IntN(6); {
 		case op == 0 || n == nil || id == RootID:
 			n = &Node[int]{Ino: random.Uint64N(100), Type: syscall.S_IFREG, Blob: &azure.Blob{Name: name, Size: int64(step), Modified: time.Unix(5, 0)}}
-			n.Blob.Meta = azure.Metadata{{Key: "k", Value: strings.Repeat("v", 200)}}
+			n.Blob.Meta = azure.Metadata{{Key: "k", Value: strings.Repeat("v", 900)}}
 			table.Add(n, table.Node(RootID), name)
 			table.Hold(n)
 		case op == 1:
