@@ -117,6 +117,13 @@ func unmount(ctx context.Context, dir string) error {
 	if err := checkDir(dir); err != nil {
 		return err
 	}
+	path, err := control.ResolveMountPoint(dir)
+	if err != nil {
+		return err
+	}
+	if err := unmountOldDrivers(path); err != nil {
+		return err
+	}
 	// A slip in the operator's file must not keep pods from being deleted.
 	s, err := config.LocateSupervisor()
 	if err != nil {
@@ -124,7 +131,7 @@ func unmount(ctx context.Context, dir string) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	return control.Unmount(ctx, s, dir)
+	return control.Unmount(ctx, s, path)
 }
 
 // checkDir does not repeat dir: in a malformed call it may be the JSON.

@@ -254,9 +254,25 @@ func TestDriverWorksAcrossABinaryUpdate(t *testing.T) {
 
 	s.Configure("volumes: [")
 	wantEqual(t, "a mount under a broken file", d.call("mount", tempDir(t), flexVolume(b, nil)).Status, "Failure")
+	wantEqual(t, "an install under it", s.Run("install", "flexvolume", "--plugin-dir", tempDir(t)).Code, 1)
 	for _, m := range []*Mount{before, after} {
 		d.wantSuccess(d.start("unmount", m.Dir))
 		check(t, os.Remove(m.Dir))
 	}
 	s.Configure("")
+}
+
+func TestDriverUnmountsTheOldDriversVolumesAndNothingElse(t *testing.T) {
+	needRoot(t)
+	d := installFlexDriver(t, newSupervisor(t))
+	volume, other := filepath.Join(tempDir(t), "azure~blobfuse", "data"), tempDir(t)
+	for _, dir := range []string{volume, other} {
+		check(t, os.MkdirAll(dir, 0o750))
+		check(t, syscall.Mount("blobfuse", dir, "tmpfs", 0, ""))
+		busy, err := os.Open(dir)
+		check(t, err)
+		defer busy.Close()
+		d.call("unmount", dir)
+	}
+	wantEqual(t, "what is still mounted", []bool{isMounted(volume), isMounted(other)}, []bool{false, true})
 }

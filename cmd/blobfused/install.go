@@ -6,6 +6,7 @@ import (
 	"os"
 
 	"blobfused/flexadapter"
+	"blobfused/internal/config"
 )
 
 const installUsage = `Usage: blobfused install flexvolume --plugin-dir DIR [--binary FILE]
@@ -23,6 +24,10 @@ func runInstall(_ context.Context, args []string) error {
 	}
 	if len(args) != 1 || args[0] != "flexvolume" || *pluginDir == "" {
 		return usageError(flags, "want flexvolume --plugin-dir DIR")
+	}
+	// Under a broken file, the new driver would fail every mount.
+	if _, err := config.LoadSupervisor(); err != nil {
+		return err
 	}
 	if *binary == "" {
 		if *binary, err = os.Executable(); err != nil {
