@@ -2,6 +2,7 @@ package cache
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -12,28 +13,33 @@ import (
 // Close marks the draft as a whole file, which may be published even after a
 // restart. The next write undoes that.
 func (d *Draft) Close(ctx context.Context) (err error) {
-	if st := d.State(); !st.Closed { // else the gate may be held by its upload
-		if err := d.gate.enter(ctx); err != nil {
-			return err
-		}
-		defer d.gate.leave()
+	if d.State().Closed { // and so the gate may be held by its upload
+		return nil
 	}
+	if err := d.gate.enter(ctx); err != nil {
+		return err
+	}
+	defer d.gate.leave()
+	defer d.Pin()()
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if err := d.usableLocked(); err != nil || !d.head.Dirty || !d.head.Closed.IsZero() {
 		return err
 	}
-	var local []*chunk
-	for _, k := range d.chunks {
-		if len(k.Local) == 0 {
+	local := slices.DeleteFunc(d.sortedLocked(), func(k *chunk) bool { return len(k.Local) == 0 })
+	for _, k := range local {
+		if k.Summed {
 			continue
 		}
-		if !k.Summed {
-			if k.Sum, err = d.sumOf(k); err != nil {
-				return err
-			}
+		// The gate and the pin keep the chunk still, so a stat need not wait for this.
+		still := *k
+		d.mu.Unlock()
+		still.Sum, err = d.sumOf(&still)
+		d.mu.Lock()
+		if err != nil {
+			return err
 		}
-		k.Summed, local = true, append(local, k)
+		k.Sum, k.Summed = still.Sum, true
 	}
 	d.head.Closed = time.Now()
 	return d.saveLocked(local...)

@@ -161,14 +161,14 @@ func (d *Draft) denseLocked() bool {
 }
 
 // committed makes b the base. If it is not ours, someone replaced our commit
-// before we learnt of it, and the draft stays based on nothing that exists.
+// before we learnt of it; the draft then keeps its bytes, for a later one.
 func (a *attempt) committed(b *azure.Blob, blocks []azure.Block, ours bool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	h := &a.head
 	if !ours {
-		h.Orphan, h.Acked = true, 0
-		_ = a.saveLocked() // a new worker that misses this finds the conflict
+		h.Base, h.Overtaken, h.Dirty, h.Tried, h.Acked, h.Closed = b, true, false, false, 0, time.Time{}
+		_ = a.saveLocked(a.unstageLocked()...) // a new worker that misses this finds the conflict
 		return
 	}
 	var changed []*chunk
@@ -190,7 +190,7 @@ func (a *attempt) committed(b *azure.Blob, blocks []azure.Block, ours bool) {
 	}
 	a.staging.abandon()
 	a.reader, a.blocks, a.staging.ids = nil, blockList{true, blocks}, nil
-	h.Base, h.BaseLen, h.Exclusive = b, h.Size, false
+	h.Base, h.BaseLen, h.Exclusive, h.Overtaken = b, h.Size, false, false
 	h.Dirty, h.Blank, h.Tried, h.Dropped, h.Acked, h.Closed = false, false, false, false, 0, time.Time{}
 	_ = a.saveLocked(changed...) // a new worker that misses this knows the blob by its token
 }

@@ -99,16 +99,17 @@ type State struct {
 	Size  int64
 	Mtime time.Time
 
-	Dirty    bool // it differs from the base
-	Blank    bool // it was emptied or created, and not written since
-	Closed   bool // nothing was written since Close
-	Acked    bool // it holds bytes of a closed file that are not in storage
-	UsesBase bool
-	Dropped  bool   // some bytes are only in blocks staged under Name
-	Failed   bool   // a write failed, so it must never be published
-	Orphan   bool   // it has no name any more
-	Gone     bool   // it was discarded
-	Kept     string // why it was set aside, if it was
+	Dirty     bool // it differs from the base
+	Blank     bool // it was emptied or created, and not written since
+	Closed    bool // nothing was written since Close
+	Acked     bool // it holds bytes of a closed file that are not in storage
+	UsesBase  bool
+	Dropped   bool   // some bytes are only in blocks staged under Name
+	Failed    bool   // a write failed, so it must never be published
+	Overtaken bool   // its commit was replaced before the reply came, so Base is someone else's
+	Orphan    bool   // it has no name any more
+	Gone      bool   // it was discarded
+	Kept      string // why it was set aside, if it was
 
 	RenameTo string // set if this is no file, but the journal of a directory's rename
 }
@@ -121,7 +122,8 @@ func (d *Draft) State() State {
 	return State{
 		Target: h.Target, Props: h.Props, Size: h.Size, Mtime: h.Time,
 		Dirty: h.Dirty, Blank: h.Blank, Closed: !h.Closed.IsZero(), Acked: h.Acked > 0, UsesBase: h.BaseLen > 0,
-		Dropped: h.Dropped, Failed: h.Failed != "", Orphan: h.Orphan, Gone: d.gone, Kept: h.Kept, RenameTo: h.RenameTo,
+		Dropped: h.Dropped, Failed: h.Failed != "", Orphan: h.Orphan,
+		Overtaken: h.Overtaken, Gone: d.gone, Kept: h.Kept, RenameTo: h.RenameTo,
 	}
 }
 
@@ -215,7 +217,7 @@ func (d *Draft) Discard() {
 	d.c.drafts.Remove(d.log.Name)
 	h := &d.head
 	for _, k := range d.chunks {
-		stored := d.view != nil && h.Base != nil && !h.Dirty && !h.Orphan && k.Summed && k.isPrefix()
+		stored := d.view != nil && h.Base != nil && !h.Dirty && !h.Orphan && !h.Overtaken && k.Summed && k.isPrefix()
 		if stored && d.view.donate(h.Base, k.Local[0], d.fileOf(k), k.Sum) {
 			k.Local = nil
 			d.chargeLocked(k)

@@ -35,17 +35,18 @@ type head struct {
 	Size     int64       `json:"size"`
 	Time     time.Time   `json:"time"`
 
-	Dirty    bool      `json:"dirty,omitempty"`
-	Blank    bool      `json:"blank,omitempty"`
-	Closed   time.Time `json:"closed,omitzero"`
-	Acked    int64     `json:"acked,omitempty"` // one more than the size at a durable Close
-	Tried    bool      `json:"tried,omitempty"` // a commit was sent, and its fate is unknown
-	IDLength int       `json:"id_length,omitempty"`
-	Dropped  bool      `json:"dropped,omitempty"`
-	Orphan   bool      `json:"orphan,omitempty"`
-	Failed   string    `json:"failed,omitempty"`
-	Kept     string    `json:"kept,omitempty"`
-	Damaged  bool      `json:"damaged,omitempty"`
+	Dirty     bool      `json:"dirty,omitempty"`
+	Blank     bool      `json:"blank,omitempty"`
+	Closed    time.Time `json:"closed,omitzero"`
+	Acked     int64     `json:"acked,omitempty"` // one more than the size at a durable Close
+	Tried     bool      `json:"tried,omitempty"` // a commit was sent, and its fate is unknown
+	IDLength  int       `json:"id_length,omitempty"`
+	Dropped   bool      `json:"dropped,omitempty"`
+	Overtaken bool      `json:"overtaken,omitempty"`
+	Orphan    bool      `json:"orphan,omitempty"`
+	Failed    string    `json:"failed,omitempty"`
+	Kept      string    `json:"kept,omitempty"`
+	Damaged   bool      `json:"damaged,omitempty"`
 }
 
 // written is a write within one chunk.

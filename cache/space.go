@@ -167,9 +167,10 @@ func (c *Container) reserve(ctx context.Context, bytes, files int64) error {
 		changed, busy := c.changed, c.busy > 0
 		c.mu.Unlock()
 		// A transfer may have ended since shed looked, so one idle round proves nothing.
-		if idle++; busy || expected {
+		// An expected one gets seconds to start: it may be waiting for this very call.
+		if idle++; busy {
 			idle = 0
-		} else if idle > 2 {
+		} else if idle > 2 && !expected || idle > 100 {
 			return fmt.Errorf("%w at %s: raise --cache-size-mb, free the disk, or see `blobfused recover`", ErrNoSpace, c.Usage().Root)
 		}
 		select {

@@ -121,7 +121,7 @@ func (m *Mount) claimNode(ctx context.Context, n *node, want claim) (name string
 // claimChild takes a name in the directory that the request is for.
 func (c *call) claimChild(kind claimKind, segment string) (dir *node, release func(), err error) {
 	names, release, err := c.claim(c, claim{kind: kind}, func() (names []string, err error) {
-		name := ""
+		var name string
 		dir, name, err = c.childNameLocked(c.header.NodeId, segment)
 		return []string{name}, err
 	})

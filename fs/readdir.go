@@ -171,7 +171,7 @@ func (c *call) emitLocked(h *inode.Handle[live], l *listing, prefix string, next
 			if j := i - (len(h.Names) - len(l.batch)); j >= 0 {
 				listed = l.batch[j]
 			}
-			exists := false
+			var exists bool
 			if n, exists = c.listedLocked(h.Node, h.Names[i], listed); !exists {
 				continue
 			}

@@ -45,7 +45,7 @@ func (m *Mount) adoptLocked(byDraft map[string]*node) (adopted []*cache.Draft) {
 			m.finishRenameLocked(d, resumeGrace)
 			continue
 		case n != nil:
-			if st.Base != nil {
+			if st.Base != nil && !st.Overtaken {
 				n.Blob = st.Base
 			}
 		case st.Closed:

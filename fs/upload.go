@@ -246,8 +246,9 @@ func (m *Mount) upload(ctx context.Context, n *node, file *draftState, want clai
 	m.locked(func() {
 		switch st := d.State(); {
 		case n.Removed:
-		case st.Orphan: // our commit was replaced before we heard of it
+		case st.Overtaken:
 			m.tree.Doubt(st.Name)
+			m.setBlobLocked(n, nil, time.Time{})
 			m.supersedeLocked(n)
 		case b != nil && !sameVersion(b, n.Blob):
 			e := m.tree.Record(tree.Of(b, time.Time{}))
