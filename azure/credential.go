@@ -37,7 +37,7 @@ type Credential struct {
 	ObjectID     string
 	ResourceID   string
 	TokenFile    string
-	Authority    string // empty: that of the endpoint's cloud
+	Authority    string // empty: the public cloud's
 	Audience     string // empty: Azure Storage
 	MSIEndpoint  string // empty: the instance metadata service
 	MSISecret    string
@@ -77,7 +77,7 @@ func (p *Pool) authorizer(o Options, endpoint *url.URL, transport http.RoundTrip
 			return nil, errors.New("the SAS token is malformed or has no sig= part; copy the whole token again")
 		}
 	default:
-		fetch, err := p.tokenSource(o, endpoint, transport)
+		fetch, err := p.tokenSource(o, transport)
 		if err != nil {
 			return nil, err
 		}

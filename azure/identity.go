@@ -17,6 +17,7 @@ import (
 )
 
 const (
+	publicAuthority  = "https://login.microsoftonline.com"
 	storageAudience  = "https://storage.azure.com/"
 	instanceMetadata = "http://169.254.169.254/metadata/identity/oauth2/token"
 )
@@ -25,7 +26,7 @@ type tokenSource func(context.Context) (token, error)
 
 // tokenSource builds the fetcher for an identity. It does not use azidentity,
 // which takes endpoints, regions and programs from this process's environment.
-func (p *Pool) tokenSource(o Options, endpoint *url.URL, transport http.RoundTripper) (tokenSource, error) {
+func (p *Pool) tokenSource(o Options, transport http.RoundTripper) (tokenSource, error) {
 	c := o.Credential
 	c.Audience = strings.TrimSuffix(cmp.Or(c.Audience, storageAudience), ".default")
 	if o.Untrusted && (c.Kind == kindWorkloadIdentity || c.Kind == kindAzureCLI) {
@@ -33,7 +34,6 @@ func (p *Pool) tokenSource(o Options, endpoint *url.URL, transport http.RoundTri
 	}
 	switch c.Kind {
 	case kindServicePrincipal, kindWorkloadIdentity:
-		c.Authority = cmp.Or(c.Authority, authorityOf(endpoint.Hostname()))
 		return applicationTokens(c, transport)
 	case kindManagedIdentity:
 		// The endpoint is on this machine's own link, which no proxy reaches.
@@ -49,23 +49,12 @@ func (p *Pool) tokenSource(o Options, endpoint *url.URL, transport http.RoundTri
 	}
 }
 
-func authorityOf(host string) string {
-	switch {
-	case strings.HasSuffix(host, ".chinacloudapi.cn"):
-		return "https://login.chinacloudapi.cn"
-	case strings.HasSuffix(host, ".usgovcloudapi.net"):
-		return "https://login.microsoftonline.us"
-	default:
-		return "https://login.microsoftonline.com"
-	}
-}
-
 // applicationTokens is OAuth's client credentials grant.
 func applicationTokens(c Credential, transport http.RoundTripper) (tokenSource, error) {
 	if c.TenantID == "" || c.ClientID == "" {
 		return nil, errors.New("this identity needs a tenant ID and a client ID")
 	}
-	u, err := url.Parse(c.Authority)
+	u, err := url.Parse(cmp.Or(c.Authority, publicAuthority))
 	if err != nil || u.Scheme != "https" || u.Host == "" {
 		return nil, errors.New("the authority is not an https URL")
 	}

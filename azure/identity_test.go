@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
-	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
@@ -164,23 +163,19 @@ echo '{"accessToken": "`+jwt(0)+`", "expiresOn": "2100-01-01 00:00:00.000000", "
 	wantMessage(t, err, "Please run 'az login'")
 }
 
-func TestTokensComeFromTheEndpointsCloudWhateverTheEnvironment(t *testing.T) {
+func TestEnvironmentNeverChoosesTheAuthority(t *testing.T) {
 	for _, name := range []string{"AZURE_AUTHORITY_HOST", "IDENTITY_ENDPOINT", "MSI_ENDPOINT"} {
 		t.Setenv(name, "https://wrong.invalid")
 	}
 	t.Setenv("AZURE_REGIONAL_AUTHORITY_NAME", "wrong")
 	t.Setenv("MSAL_FORCE_REGION", "wrong")
-	for endpoint, want := range map[string]string{
-		"a.blob.core.windows.net":       "login.microsoftonline.com",
-		"a.blob.core.chinacloudapi.cn":  "login.chinacloudapi.cn",
-		"a.blob.core.usgovcloudapi.net": "login.microsoftonline.us",
-	} {
-		a := new(authority)
-		fetch, err := NewPool().tokenSource(Options{Credential: a.principal()}, &url.URL{Host: endpoint}, a)
+	for named, want := range map[string]string{"": "login.microsoftonline.com", "https://login.chinacloudapi.cn/": "login.chinacloudapi.cn"} {
+		a := &authority{url: named}
+		fetch, err := NewPool().tokenSource(Options{Credential: a.principal()}, a)
 		check(t, err)
 		_, err = fetch(t.Context())
 		check(t, err)
-		wantEqual(t, endpoint, a.requests()[0].Host, want)
+		wantEqual(t, "the authority", a.requests()[0].Host, want)
 	}
 	a := new(authority)
 	fetch, err := managedTokens(Credential{Kind: kindManagedIdentity}, a)

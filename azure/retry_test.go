@@ -5,9 +5,13 @@ import (
 	"compress/gzip"
 	"context"
 	"errors"
+	"io"
+	"net"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -110,27 +114,44 @@ func TestWritersErrorIsReturnedAsItIs(t *testing.T) {
 	wantEqual(t, "tries", b.pool.Requests()["get"], 1)
 }
 
-func TestSlowProgressIsNoStall(t *testing.T) {
+func TestSlowUploadIsNoStall(t *testing.T) {
+	t.Parallel()
+	// With a small receive buffer, the bytes wait in the client's socket as they would on a slow link.
+	listening := net.ListenConfig{Control: func(_, _ string, c syscall.RawConn) error {
+		return c.Control(func(fd uintptr) { _ = syscall.SetsockoptInt(int(fd), syscall.SOL_SOCKET, syscall.SO_RCVBUF, 64<<10) })
+	}}
+	listener, err := listening.Listen(t.Context(), "tcp", "127.0.0.1:0")
+	check(t, err)
+	server := &httptest.Server{Listener: listener, Config: &http.Server{Handler: http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		for err := error(nil); err == nil; time.Sleep(100 * time.Millisecond) {
+			_, err = io.CopyN(io.Discard, r.Body, 64<<10)
+		}
+	})}}
+	server.Start()
+	defer server.Close()
+	b := newBed(t)
+	b.Client = b.client(func(o *Options) { o.Endpoint = server.URL })
+	b.hurry(3*time.Second, 3*time.Second)
+	b.stage("f", noise(3<<20))
+	wantEqual(t, "tries", b.pool.Requests()["put_block"], 1)
+}
+
+func TestSlowDownloadOrWriterIsNoStall(t *testing.T) {
 	t.Parallel()
 	b := newBed(t)
-	text := noise(6 << 20)
-	f := b.seed("f", text)
-	b.hurry(2*time.Second, 2*time.Second)
-	b.proxy.Inject(testbed.Rule{Kinds: []testbed.Kind{testbed.PutBlock}, Do: func(w http.ResponseWriter, r *testbed.Request, _ http.Handler) {
-		_, _ = new(bytes.Buffer).ReadFrom(r.Body) // Azurite's own time would count as a stall
-		w.WriteHeader(http.StatusCreated)
-	}})
-	b.proxy.SetLink(testbed.Link{Bandwidth: 2 << 20})
-	b.stage("g", text)
+	f := b.seed("f", noise(1<<20))
+	b.hurry(3*time.Second, 3*time.Second)
+	b.proxy.SetLink(testbed.Link{Bandwidth: 256 << 10})
 	_, err := readAll(b.ctx, b.Client, f)
 	check(t, err)
 	b.proxy.SetLink(testbed.Link{})
 	var pause sync.Once
 	check(t, b.Read(b.ctx, f, 0, f.Size, writerFunc(func(p []byte) (int, error) {
-		pause.Do(func() { time.Sleep(3 * time.Second) })
+		pause.Do(func() { time.Sleep(4 * time.Second) })
+		wantEqual(t, "silence while the caller is slow", b.Silence(), 0)
 		return len(p), nil
 	})))
-	wantEqual(t, "tries", b.pool.Requests(), map[string]uint64{"stat": 1, "put_block": 1, "get": 2})
+	wantEqual(t, "tries", b.pool.Requests(), map[string]uint64{"stat": 1, "get": 2})
 }
 
 func TestTransientFaultsAreRetried(t *testing.T) {

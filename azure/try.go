@@ -120,7 +120,6 @@ func (t *try) tick() {
 	t.measureUpload(now)
 	if t.paused {
 		t.moved = now
-		t.client.pulse.beat()
 	}
 	idle := now.Sub(t.moved)
 	lease := t.client.lease.Load()
@@ -155,6 +154,8 @@ func (t *try) measureUpload(now time.Time) {
 func (t *try) deliver(w io.Writer, p []byte) error {
 	t.setPaused(true)
 	defer t.setPaused(false)
+	t.client.pulse.end()
+	defer t.client.pulse.begin()
 	n, err := w.Write(p)
 	if err == nil && n < len(p) {
 		err = io.ErrShortWrite
