@@ -157,7 +157,7 @@ func TestReadsGoOnWhenTheCacheDiskIsFull(t *testing.T) {
 	disk := smallDisk(t, "size=16m")
 	data := noise(1, 3*mib)
 	m := mountWith(t, map[string]string{"file": data}, "--tmp-path="+disk)
-	wantErr(t, "filling the disk", os.WriteFile(filepath.Join(disk, "filler"), make([]byte, 16*mib), 0o644), syscall.ENOSPC)
+	wantErr(t, "filling the disk", os.WriteFile(filepath.Join(disk, "filler"), make([]byte, 17*mib), 0o644), syscall.ENOSPC)
 	m.WantFile("file", data)
 }
 

@@ -75,7 +75,8 @@ func TestLongListingOfThirtyThousandTakesOneRequestAPage(t *testing.T) {
 	m := b.Mount("--subdirectory=big")
 	m.Proxy.Reset()
 	wantEqual(t, "files of the right size", m.Sh(`ls -l | awk '$5 == 9' | wc -l`), fmt.Sprintln(count))
-	wantEqual(t, "requests", m.Proxy.Counts().Requests, map[testbed.Kind]int{testbed.List: count / testbed.PageSize})
+	wantEqual(t, "list requests", m.Proxy.Counts().Total(testbed.List), count/testbed.PageSize)
+	wantAtMost(t, "requests, with one for the directory's own attributes", m.Proxy.Counts().Total(), count/testbed.PageSize+1)
 
 	m.Remount()
 	gate := testbed.NewGate()

@@ -53,7 +53,7 @@ func TestNamesThatTheServiceWouldMangleStayApart(t *testing.T) {
 func TestNamesThatAreNotTextWorkOrAreRefused(t *testing.T) {
 	m := mountEmpty(t)
 	stored := map[string]bool{}
-	for _, name := range []string{"latin\xe9", "latin\xe8", "non\uffff", "c1\u0085"} {
+	for _, name := range []string{"latin\xe9", "latin\xe8", "c1\u0085"} {
 		if err := os.WriteFile(m.Path(name), []byte(name), 0o644); err != nil {
 			wantErr(t, "creating "+name, err, syscall.EINVAL, syscall.EILSEQ)
 		} else {

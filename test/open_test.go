@@ -258,5 +258,5 @@ func zeros(n int) string { return strings.Repeat("\x00", n) }
 
 // python runs a script with the system's interpreter, which has the packaged libraries.
 func python(dir, script string, args ...string) Command {
-	return Command{Args: append([]string{"/usr/bin/python3", "-c", script}, args...), Dir: dir}
+	return Command{Args: append([]string{"/usr/bin/python3", "-I", "-c", script}, args...), Dir: dir}
 }

@@ -10,12 +10,13 @@ import (
 	"blobfused/internal/testbed"
 )
 
-// startBlocked starts a command, and waits until storage has a request from it.
-func startBlocked(m *Mount, c Command) *Process {
+// startBlocked starts a command, and waits until storage has a request from it,
+// of one of the kinds if any are given.
+func startBlocked(m *Mount, c Command, kinds ...testbed.Kind) *Process {
 	m.t.Helper()
-	before := m.Proxy.Counts().Total()
+	before := m.Proxy.Counts().Total(kinds...)
 	p := c.Start(m.t)
-	eventually(m.t, patience, "a request", func() bool { return m.Proxy.Counts().Total() > before })
+	eventually(m.t, patience, "a request", func() bool { return m.Proxy.Counts().Total(kinds...) > before })
 	time.Sleep(200 * time.Millisecond)
 	if p.Exited() {
 		m.t.Fatalf("%q did not block: %v", c.Args, p.Wait(patience))
@@ -25,6 +26,7 @@ func startBlocked(m *Mount, c Command) *Process {
 
 func TestBlockedProcessDiesAtOnce(t *testing.T) {
 	const closer = `f = open("file", "w"); f.write("text"); f.close()`
+	blockedOn := map[string][]testbed.Kind{"ls": {testbed.List}, "cat": {testbed.Get}, "direct": {testbed.Get}, "close": {testbed.Put}, "fsync": {testbed.Put}}
 	for name, command := range map[string]Command{
 		"ls":     {Args: []string{"ls", "dir"}},
 		"stat":   {Args: []string{"stat", "dir/unseen"}},
@@ -36,12 +38,13 @@ func TestBlockedProcessDiesAtOnce(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			m := mountWith(t, map[string]string{"dir/a": "", "file": noise(1, mib)})
+			m.Stat(".")
 			m.Stat("dir")
 			m.Stat("file")
 			m.Proxy.BlackHole()
 			defer m.Proxy.Heal()
 			command.Dir = m.Dir
-			p := startBlocked(m, command)
+			p := startBlocked(m, command, blockedOn[name]...)
 			p.Signal(syscall.SIGKILL)
 			wantEqual(t, "the exit status", p.Wait(2*time.Second).Code, 128+int(syscall.SIGKILL))
 		})
@@ -49,11 +52,12 @@ func TestBlockedProcessDiesAtOnce(t *testing.T) {
 }
 
 func TestKillAfterAHarmlessSignalStillWorks(t *testing.T) {
-	m := mountEmpty(t)
+	m := mountWith(t, map[string]string{"dir/a": ""})
+	m.Sh(`stat . dir`)
 	m.Proxy.BlackHole()
 	defer m.Proxy.Heal()
 	// The kernel sends one interrupt for a request, and the first signal uses it up.
-	p := startBlocked(m, python(m.Dir, `import os, signal; signal.signal(signal.SIGUSR1, lambda *_: None); os.listdir(".")`))
+	p := startBlocked(m, python(m.Dir, `import os, signal; signal.signal(signal.SIGUSR1, lambda *_: None); os.listdir("dir")`), testbed.List)
 	p.Signal(syscall.SIGUSR1)
 	time.Sleep(300 * time.Millisecond)
 	p.Signal(syscall.SIGTERM)
@@ -115,15 +119,15 @@ func TestOutageLeavesCachedDataAndOtherContainersAlone(t *testing.T) {
 }
 
 func TestLongOutageFailsCallsAndThenUploadsByItself(t *testing.T) {
-	m := mountWith(t, map[string]string{"cold": "text", "edited": "old"})
-	m.Stat("cold")
+	m := mountWith(t, map[string]string{"cold": "text", "edited": "old", "dir/a": ""})
+	m.Sh(`stat . cold dir`)
 	m.WantFile("edited", "old")
 	data := noise(1, 9*mib)
 	f := m.Create("large")
 	m.Proxy.BlackHole()
 	defer m.Proxy.Heal()
 	calls := []*Process{
-		shell(m.Dir, `ls`).Start(t),
+		shell(m.Dir, `ls dir`).Start(t),
 		shell(m.Dir, `cat cold`).Start(t),
 		shell(m.Dir, `echo more | tee -a edited`).Start(t),
 	}

@@ -15,6 +15,9 @@ func TestPosix(t *testing.T) {
 	for _, name := range []string{"Link", "LinkUnlinkRename", "XAttrLarge"} {
 		delete(suite, name)
 	}
+	// This one wants a process's fcntl lock to block that same process, which
+	// POSIX rules out, and it fails on a local disk too.
+	delete(suite, "FcntlFlockLocksFile")
 	m := mountEmpty(t)
 	for _, name := range slices.Sorted(maps.Keys(suite)) {
 		m.Mkdir(name)

@@ -59,7 +59,7 @@ func TestToolGit(t *testing.T) {
 func TestToolRsync(t *testing.T) {
 	useTool(t, `
 		rsync -aX "$1"/ copy/
-		echo changed >>"$1"/src/deep/er/large; rm "$1"/src/2.txt
+		echo changed >>"$1"/src/deep/er/large; rm "$1"/src/2.txt; touch -d @1600000000 "$1"/src
 		rsync -aX --delete "$1"/ copy/
 		echo again >>"$1"/src/deep/er/large
 		rsync -aX --inplace --no-whole-file "$1"/ copy/`, `
@@ -136,7 +136,7 @@ func TestToolEditors(t *testing.T) {
 	useTool(t, `
 		command -v vim.tiny
 		echo 'one two three' >notes; chmod 640 notes
-		edit() { vim.tiny -u NONE -N -i NONE -es -c "set backup updatecount=1 backupcopy=$1" -c "$2" -c wq notes; }
+		edit() { vim.tiny -u NONE -N -i NONE -es -c "set backup backupskip= updatecount=1 backupcopy=$1" -c "$2" -c wq notes; }
 		edit no s/one/1/
 		edit yes s/two/2/
 		sed -i s/three/3/ notes`, `
