@@ -33,6 +33,8 @@ bench: build azurite
 e2e: build azurite
 	e2e/run $(ARGS)
 
+# A cache shared with another checkout would report that one's findings.
+lint: export GOLANGCI_LINT_CACHE = $(CURDIR)/.tools/lint-cache
 lint:
 	tags=$$(scripts/build-tags) && go vet -tags "$$tags" ./... && $(GOLANGCI_LINT) run --build-tags "$$tags" ./...
 

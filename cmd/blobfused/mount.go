@@ -32,12 +32,12 @@ func runMount(ctx context.Context, args []string) error {
 
 	// list and hold need no account, so they come before the parser's verdict.
 	switch {
-	case len(args) == 1 && args[0] == "list":
-		return listMounts(ctx)
-	case len(args) > 1 && args[0] == "hold":
-		return hold(ctx, args[1:]...)
 	case len(args) == 0:
 		return errors.New("want a directory to mount on; see \"blobfused mount --help\"")
+	case args[0] == "list":
+		return listMounts(ctx)
+	case args[0] == "hold" && len(args) > 1:
+		return hold(ctx, args[1:]...)
 	}
 	warn(r.Warnings)
 	switch {
