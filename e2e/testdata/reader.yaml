@@ -1,0 +1,16 @@
+# Nothing here asks for a read-only mount: that is left to the PersistentVolume.
+apiVersion: v1
+kind: Pod
+metadata: {name: reader}
+spec:
+  containers:
+    - name: main
+      image: busybox:1.37
+      command: [sh, -c, "trap 'exit 0' TERM; sleep 86400 & wait"]
+      volumeMounts:
+        - {name: data, mountPath: /data}
+        - {name: data, mountPath: /part, subPath: dir}
+        - {name: data, mountPath: /one, subPath: dir/file}
+  volumes:
+    - name: data
+      persistentVolumeClaim: {claimName: data}

@@ -1,0 +1,86 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"encoding/base64"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"blobfused/internal/testbed"
+)
+
+func TestReadOnlyPersistentVolumeAndItsSubPaths(t *testing.T) {
+	n := newNamespace(t)
+	check(t, n.store.Put(t.Context(), "dir/file", []byte("text\n"), nil))
+	n.create("../deploy/examples/volume.yaml", "readOnly: false", "readOnly: true", "ReadWriteMany", "ReadOnlyMany")
+	n.create("testdata/reader.yaml")
+	n.awaitReady("reader")
+
+	n.wantOutput("reader", "cat /data/dir/file /part/file /one", "text\ntext\ntext\n")
+	n.wantReadOnly("reader", "/data")
+	n.wantReadOnly("reader", "/part")
+	n.wantNoFailedMount()
+}
+
+func TestRollingUpdateOnOneWritableVolume(t *testing.T) {
+	n := newNamespace(t)
+	n.create("../deploy/examples/volume.yaml")
+	n.create("../deploy/examples/deployment.yaml")
+	var pods []string
+	for round := range 2 {
+		if round > 0 {
+			n.kubectl("rollout", "restart", "deployment/greeter")
+		}
+		n.kubectl("rollout", "status", "deployment/greeter", "--timeout=100s")
+		var running []string
+		eventually(t, "one pod", func() bool {
+			running = strings.Fields(n.kubectl("get", "pods", "-o", "jsonpath={.items[*].metadata.name}"))
+			return len(running) == 1
+		})
+		pods = append(pods, running[0])
+		awaitBlob(t, n.store, running[0]+".txt", "hello from "+running[0]+"\n")
+	}
+	if pods[0] == pods[1] {
+		t.Fatal("the pod was not replaced")
+	}
+	eventually(t, "the new pod to print what the old one wrote", func() bool {
+		return strings.Contains(n.kubectl("logs", pods[1]), "hello from "+pods[0]+"\n")
+	})
+	n.wantNoFailedMount()
+}
+
+func TestWrongKeyIsNamedInAnEventAndNoSecretIsLogged(t *testing.T) {
+	n := newNamespace(t)
+	wrongKey := base64.StdEncoding.EncodeToString([]byte("this is not the key of the account, but it is a secret"))
+	n.secret("wrong", "azure/blobfuse", wrongKey)
+	n.create("../deploy/examples/inline.yaml")
+	n.create("../deploy/examples/inline.yaml", "name: inline", "name: wrong", "{name: blobfusecreds}", "{name: wrong}")
+	n.awaitReady("inline")
+	awaitBlob(t, n.store, "hello.txt", "hello\n")
+	var event string
+	eventually(t, "an event", func() bool { event = n.failedMounts(); return event != "" })
+	t.Log(event)
+	if !strings.Contains(event, "blobfused: ") || !strings.Contains(event, "account key") {
+		t.Error("the event does not name the key as the cause")
+	}
+
+	texts := map[string]string{"the event": event, "status": must(t, binary, "status", "--json")}
+	logs, err := filepath.Glob("/var/log/*.log")
+	check(t, err)
+	for _, log := range append(logs, status(t).Log) {
+		texts[log] = read(t, log)
+	}
+	if !strings.Contains(texts["/var/log/kubelet.log"], "account key") {
+		t.Error("kubelet's log lacks the failure, so the search in it proves nothing")
+	}
+	for _, key := range []string{wrongKey, testbed.DevAccount.Key} {
+		for name, text := range texts {
+			// kubelet passes a Secret's values in base64.
+			if strings.Contains(text, key) || strings.Contains(text, base64.StdEncoding.EncodeToString([]byte(key))) {
+				t.Errorf("%s holds a key", name)
+			}
+		}
+	}
+}
