@@ -82,7 +82,8 @@ func listJournal(ctx context.Context, client *control.Client, asJSON bool) error
 	return nil
 }
 
-// export never replaces a file, and leaves none if it fails.
+// export never replaces a file. If it fails it keeps what it got, which may be
+// all that there is.
 func export(ctx context.Context, client *control.Client, id, path string) error {
 	if path == "-" {
 		return exportTo(ctx, client, id, os.Stdout)
@@ -94,10 +95,10 @@ func export(ctx context.Context, client *control.Client, id, path string) error 
 	if err = exportTo(ctx, client, id, out); err == nil {
 		err = out.Sync() // the next step may be to discard the entry
 	}
-	if err = errors.Join(err, out.Close()); err != nil {
+	if info, _ := out.Stat(); err != nil && info != nil && info.Size() == 0 {
 		_ = os.Remove(path)
 	}
-	return err
+	return errors.Join(err, out.Close())
 }
 
 // exportTo gives the worker a pipe, as out may be on a mount that the worker serves.
