@@ -20,6 +20,7 @@ func (c *call) token() string { return fmt.Sprintf("%.12s%x", c.o.ID, c.id()) }
 
 // claimNew takes a name that is about to be made.
 func (c *call) claimNew(name string) (dir *node, segment string, release func(), err error) {
+	c.name = name
 	segment, err = encode(name)
 	if err = cmp.Or(c.writable(), err); err != nil {
 		return nil, "", nil, err

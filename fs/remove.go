@@ -23,6 +23,7 @@ func (o ops) Rmdir(interrupt <-chan struct{}, in *fuse.InHeader, name string) fu
 }
 
 func (c *call) remove(name string, kind claimKind, erase func(*node) error) error {
+	c.name = name
 	segment, err := encode(name)
 	if err = cmp.Or(c.writable(), err); err != nil {
 		return err
@@ -166,11 +167,15 @@ func (c *call) deleteDir(n *node) error {
 	if err := c.emptyDir(n, c.name); err != nil {
 		return err
 	}
+	return c.deleteMarker(n, c.name)
+}
+
+func (c *call) deleteMarker(n *node, name string) error {
 	var marker *azure.Blob
 	if c.locked(func() { marker = n.Blob }); marker == nil {
 		return nil
 	}
-	err := c.client.Delete(c, c.name, azure.Condition{ETag: marker.ETag})
+	err := c.client.Delete(c, name, azure.Condition{ETag: marker.ETag})
 	if errors.Is(err, azure.ErrChanged) {
 		c.outdate(n)
 		return syscall.ESTALE

@@ -32,6 +32,7 @@ func (o ops) Rename(interrupt <-chan struct{}, in *fuse.RenameIn, oldName, newNa
 		if in.Flags&^unix.RENAME_NOREPLACE != 0 {
 			return syscall.EINVAL
 		}
+		c.name = oldName
 		fromSegment, fromErr := encode(oldName)
 		toSegment, toErr := encode(newName)
 		if err := cmp.Or(c.writable(), fromErr, toErr); err != nil {

@@ -49,10 +49,18 @@ func (r *rename) moveDir() (changes []news, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if r.client.Hierarchical(r) {
-		err = r.moveRealDir(known, moved)
-	} else {
-		err = r.moveBlobs(known, moved)
+	// The kind of account is asked for once, alongside the check.
+	hierarchical := make(chan bool, 1)
+	go func() { hierarchical <- r.client.Hierarchical(r) }()
+	if !r.replayed() && r.unfinishedRename(r.from, r.to) == nil || r.replayed() && r.notBegun() {
+		err = r.clearDestination()
+	}
+	move := r.moveBlobs
+	if <-hierarchical {
+		move = r.moveRealDir
+	}
+	if err == nil {
+		err = move(known, moved)
 	}
 	if err != nil {
 		return nil, err
@@ -106,9 +114,8 @@ func (m *Mount) recordMove(from, to string, marker *azure.Blob) []news {
 // The blobs in it keep their ETags; if one does not, it reads as replaced.
 func (r *rename) moveRealDir(known, moved map[string]*azure.Blob) error {
 	var err error
-	if r.victim != nil && !r.replayed() {
-		r.name = r.to
-		err = r.deleteDir(r.victim)
+	if r.victim != nil && (!r.replayed() || r.notBegun()) {
+		err = r.deleteMarker(r.victim, r.to)
 	}
 	if err == nil {
 		err = r.client.Rename(r, r.from, r.to, false)
@@ -133,13 +140,11 @@ func (r *rename) moveRealDir(known, moved map[string]*azure.Blob) error {
 // moveBlobs renames a directory blob by blob, under a journal entry from which
 // the rename is finished if it is cut short.
 func (r *rename) moveBlobs(known, moved map[string]*azure.Blob) error {
-	journal := r.takeRename(r.from, r.to)
-	if journal == nil && !r.replayed() || journal == nil && r.sourceRemains() {
-		if err := r.clearDestination(); err != nil {
-			return err
-		}
-	}
-	if journal == nil {
+	journal := r.unfinishedRename(r.from, r.to)
+	begun := journal != nil
+	if begun { // this call carries it on
+		r.locked(func() { delete(r.renames, journal) })
+	} else {
 		var err error
 		if journal, err = r.view.BeginRename(r.from, r.to); err != nil {
 			return err
@@ -157,12 +162,15 @@ func (r *rename) moveBlobs(known, moved map[string]*azure.Blob) error {
 		r.tree.Wipe(r.from + "/")
 		r.tree.Wipe(r.to + "/")
 	}
-	r.locked(func() { r.endRenameLocked(journal, err, errors.Is(err, tree.ErrSplit)) })
+	r.locked(func() { r.endRenameLocked(journal, err, begun || errors.Is(err, tree.ErrSplit)) })
 	return err
 }
 
-// sourceRemains tells a replay that had not begun from one that had finished.
-func (r *rename) sourceRemains() bool {
+// notBegun says whether the first run of a replayed rename had yet to change anything.
+func (r *rename) notBegun() bool {
+	if r.unfinishedRename(r.from, r.to) != nil {
+		return false
+	}
 	r.tree.Doubt(r.from)
 	e, _, err := r.tree.Lookup(r, r.from)
 	return err != nil || e.Exists()
@@ -199,14 +207,11 @@ func (r *rename) findMoved(known, moved map[string]*azure.Blob) error {
 	}
 }
 
-// takeRename returns the journal of an unfinished rename with these names, which
-// the caller now carries on.
-func (m *Mount) takeRename(from, to string) (journal *cache.Draft) {
+// unfinishedRename returns the journal of a rename that was cut short, or nil.
+func (m *Mount) unfinishedRename(from, to string) (journal *cache.Draft) {
 	m.locked(func() {
-		for d, timer := range m.renames {
+		for d := range m.renames {
 			if st := d.State(); st.Name == from && st.RenameTo == to {
-				timer.Stop()
-				delete(m.renames, d)
 				journal = d
 			}
 		}

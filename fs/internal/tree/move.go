@@ -105,14 +105,18 @@ type DirMove struct {
 
 // MoveDir runs a DirMove, a page at a time: all copies, then all deletes.
 func (t *Tree) MoveDir(ctx context.Context, m DirMove) error {
-	marker, err := t.client.Stat(ctx, m.From)
-	if err != nil && !errors.Is(err, azure.ErrNotFound) {
+	var marker *azure.Blob
+	var stat errgroup.Group
+	stat.Go(func() (err error) {
+		if marker, err = t.client.Stat(ctx, m.From); errors.Is(err, azure.ErrNotFound) {
+			return nil
+		}
 		return err
-	}
+	})
 	split := false
 	for q := (azure.Query{Prefix: m.From + "/", Flat: true}); ; {
 		page, err := t.client.List(ctx, q)
-		if err == nil {
+		if err = cmp.Or(err, stat.Wait()); err == nil {
 			if page.Next == "" && marker != nil && Of(marker, time.Time{}).Dir {
 				page.Blobs = append(page.Blobs, marker)
 			}
