@@ -74,10 +74,10 @@ func ownAccountBed(t *testing.T) *Bed {
 
 var shellBlock = regexp.MustCompile("(?s)```sh\n(.*?)```")
 
-// commandsOf joins the shell blocks of a page.
-func commandsOf(t *testing.T, page string) (script string) {
+// commandsOf joins the shell blocks of a page, with setUp before each.
+func commandsOf(t *testing.T, page string, setUp ...string) (script string) {
 	for _, block := range shellBlock.FindAllStringSubmatch(readOrEmpty("../"+page), -1) {
-		script += block[1]
+		script += strings.Join(setUp, "\n") + "\n" + block[1]
 	}
 	if script == "" {
 		t.Fatalf("%s has no commands", page)
@@ -116,6 +116,14 @@ COMP_WORDS=(blobfused mount dir --excl) COMP_CWORD=3
 _blobfused
 test "${COMPREPLY[*]}" = "--exclusive --exclusive-wait="
 `)
+}
+
+func TestOperationsPageRuns(t *testing.T) {
+	b := newBed(t)
+	b.Store.Put("file", "text")
+	onOwnMachine(t, b, "make install\n"+commandsOf(t, "docs/operations.md",
+		"mkdir -p /mnt/data",
+		"AZURE_STORAGE_ACCOUNT=myaccount AZURE_STORAGE_ACCESS_KEY=MY_KEY blobfused mount /mnt/data --container-name=mycontainer"))
 }
 
 func TestInstallPageRunsAndAPackageUpgradeKeepsMounts(t *testing.T) {
