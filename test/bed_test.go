@@ -194,6 +194,7 @@ func (s *Store) Stat(name string) testbed.Object {
 	check(s.t, err)
 	if object == nil {
 		s.t.Fatalf("there is no blob %q among %s", name, brief(s.Names()))
+		return testbed.Object{}
 	}
 	return *object
 }

@@ -33,7 +33,7 @@ type Result struct {
 }
 
 func (r Result) String() string {
-	return fmt.Sprintf("exit status %d after %v\n%s%s", r.Code, r.Took.Round(time.Millisecond), r.Stdout, r.Stderr)
+	return fmt.Sprintf("exit status %d after %v\n%s%s", r.Code, r.Took.Round(time.Millisecond), tail(r.Stdout, 40), tail(r.Stderr, 40))
 }
 
 // Process is a started command. It is killed at the end of the test.

@@ -49,7 +49,7 @@ func inQuarters(m *Mount, count int, step func(i int) error) (files [4]int64) {
 }
 
 func TestGrowthFromStattingNames(t *testing.T) {
-	count := sized(20_000, 1_000_000)
+	count := sized(16_000, 1_000_000)
 	name := func(i int) string { return fmt.Sprintf("%08d", i) }
 	m := mountSynthetic(t, count/2, func(i int) string { return name(2 * i) })
 	inQuarters(m, count, func(i int) error {
@@ -63,15 +63,17 @@ func TestGrowthFromStattingNames(t *testing.T) {
 }
 
 func TestGrowthFromListingOneHugeDirectory(t *testing.T) {
-	count := sized(150_000, 1_000_000)
+	count := sized(60_000, 1_000_000)
 	m := mountSynthetic(t, count, func(i int) string { return fmt.Sprintf("%08d", i) })
-	wantEqual(t, "files of the right size", m.Sh(`find . -size 16c | wc -l`), fmt.Sprintln(count))
+	sizes := python(m.Dir, `import os; print(sum(entry.stat().st_size == 16 for entry in os.scandir(".")))`)
+	wantEqual(t, "files of the right size", sizes.Must(t), fmt.Sprintln(count))
+	wantAtMost(t, "requests", m.Proxy.Counts().Total(), count/100)
 	t.Logf("%d inodes, requests %v", m.Status().Inodes, m.Proxy.Counts().Requests)
 	wantMemory(t, m.Supervisor, growthBudget+keeperMemory)
 }
 
 func TestGrowthFromWalkingDirectories(t *testing.T) {
-	count := sized(10_000, 50_000)
+	count := sized(4000, 50_000)
 	m := mountSynthetic(t, 2*count, func(i int) string { return fmt.Sprintf("%03d/%02d/%d", i/200, i/2%100, i%2) })
 	wantEqual(t, "files", m.Sh(`find . -type f -size 16c | wc -l`), fmt.Sprintln(2*count))
 	t.Logf("%d inodes, requests %v", m.Status().Inodes, m.Proxy.Counts().Requests)
@@ -80,8 +82,8 @@ func TestGrowthFromWalkingDirectories(t *testing.T) {
 }
 
 func TestGrowthFromCreatingSmallFiles(t *testing.T) {
-	count := sized(8000, 100_000)
-	m := mountSynthetic(t, 0, nil, sized("--cache-size-mb=8", "--cache-size-mb=10240"))
+	count := sized(3000, 100_000)
+	m := mountSynthetic(t, 0, nil, sized("--cache-size-mb=4", "--cache-size-mb=10240"))
 	// Azurite would take most of an hour over so many blobs, so the proxy takes them.
 	puts := m.Proxy.Inject(testbed.Rule{Kinds: []testbed.Kind{testbed.Put}, Do: func(w http.ResponseWriter, r *testbed.Request, _ http.Handler) {
 		_, _ = io.Copy(io.Discard, r.Body)

@@ -35,8 +35,7 @@ func runModels(t *testing.T, flags ...string) {
 			m := &model{t: t, random: rand.New(rand.NewPCG(seed, 0)), mounts: [2]*Mount{b.Mount(flags...), b.Mount(flags...)}}
 			m.real.root, m.local.root = m.mounts[0].Dir, tempDir(t)
 			defer func() {
-				m.real.closeAll()
-				m.local.closeAll()
+				_ = errors.Join(m.real.closeAll(), m.local.closeAll()) // only a failure leaves any open
 				if t.Failed() {
 					t.Logf("the last steps:\n%s", strings.Join(m.steps[max(0, len(m.steps)-40):], "\n"))
 				}

@@ -78,7 +78,7 @@ func OpenStore(endpoint string, account Account, name string, transport http.Rou
 type olderVersion struct{}
 
 func (olderVersion) Do(r *policy.Request) (*http.Response, error) {
-	r.Raw().Header["x-ms-version"] = []string{apiVersion} //nolint:staticcheck // the SDK's own spelling
+	r.Raw().Header["x-ms-version"] = []string{apiVersion} // the SDK's own spelling
 	return r.Next()
 }
 
