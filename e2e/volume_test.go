@@ -5,23 +5,35 @@ package e2e
 import (
 	"encoding/base64"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
+	"blobfused/internal/control"
 	"blobfused/internal/testbed"
 )
 
 func TestReadOnlyPersistentVolumeAndItsSubPaths(t *testing.T) {
-	n := newNamespace(t)
-	check(t, n.store.Put(t.Context(), "dir/file", []byte("text\n"), nil))
-	n.create("../deploy/examples/volume.yaml", "readOnly: false", "readOnly: true", "ReadWriteMany", "ReadOnlyMany")
-	n.create("testdata/reader.yaml")
-	n.awaitReady("reader")
+	for name, edits := range map[string]struct{ volume, pod []string }{
+		"ByTheVolume": {volume: []string{"-o rw", "-o ro"}},
+		"ByThePod":    {pod: []string{"claimName: data", "claimName: data, readOnly: true"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			n := newNamespace(t)
+			check(t, n.store.Put(t.Context(), "dir/file", []byte("text\n"), nil))
+			n.create("../deploy/examples/volume.yaml", edits.volume...)
+			n.create("testdata/reader.yaml", edits.pod...)
+			n.awaitReady("reader")
 
-	n.wantOutput("reader", "cat /data/dir/file /part/file /one", "text\ntext\ntext\n")
-	n.wantReadOnly("reader", "/data")
-	n.wantReadOnly("reader", "/part")
-	n.wantNoFailedMount()
+			n.wantOutput("reader", "cat /data/dir/file /part/file /one", "text\ntext\ntext\n")
+			n.wantReadOnly("reader", "/data")
+			n.wantReadOnly("reader", "/part")
+			if mounts := status(t).Mounts; !slices.ContainsFunc(mounts, func(m control.MountStatus) bool { return m.Namespace == n.name && m.ReadOnly }) {
+				t.Errorf("the mount itself is not read-only: %+v", mounts)
+			}
+			n.wantNoFailedMount()
+		})
+	}
 }
 
 func TestRollingUpdateOnOneWritableVolume(t *testing.T) {

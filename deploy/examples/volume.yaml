@@ -11,10 +11,11 @@ spec:
   storageClassName: ""
   flexVolume:
     driver: azure/blobfuse
-    readOnly: false
     secretRef: {name: blobfusecreds}
     options:
       container: mycontainer
+      # "ro" makes it read-only for every pod. kubelet ignores readOnly here.
+      mountoptions: -o rw
 ---
 apiVersion: v1
 kind: PersistentVolumeClaim

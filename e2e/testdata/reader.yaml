@@ -1,4 +1,4 @@
-# Nothing here asks for a read-only mount: that is left to the PersistentVolume.
+# No volumeMount is read-only, so it is not the container's runtime that refuses a write.
 apiVersion: v1
 kind: Pod
 metadata: {name: reader}
