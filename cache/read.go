@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -20,6 +21,9 @@ const (
 	wholeFile = 1 << 20
 	// minFetch costs about as much time as one byte does.
 	minFetch = 128 << 10
+	// kernelRetry is how soon the kernel repeats a read-ahead that failed. That
+	// repeat fails at once, or a reader would wait for the deadline twice.
+	kernelRetry = 100 * time.Millisecond
 )
 
 // Reader reads one version of a blob through the cache.
@@ -30,9 +34,16 @@ type Reader struct {
 
 	proving  gate
 	troubled atomic.Bool // a download failed, so do not speculate until one works
+	timedOut atomic.Pointer[timeout]
 
 	mu      sync.Mutex
 	streams []stream // the most recent first
+}
+
+type timeout struct {
+	err error
+	off int64
+	at  time.Time
 }
 
 // Reader returns a reader of b. It keeps track of sequential reads, so use one
@@ -48,8 +59,13 @@ func (r *Reader) ReadAt(ctx context.Context, p []byte, off int64) (int, error) {
 	if len(p) == 0 {
 		return 0, nil
 	}
-	ahead := r.follow(off, off+int64(len(p)))
-	if err := r.fill(ctx, p, off, ahead); err != nil {
+	if last := r.timedOut.Swap(nil); last != nil && last.off == off && time.Since(last.at) < kernelRetry {
+		return 0, last.err
+	}
+	if err := r.fill(ctx, p, off, r.follow(off, off+int64(len(p)))); err != nil {
+		if errors.Is(err, azure.ErrUnavailable) {
+			r.timedOut.Store(&timeout{err, off, time.Now()})
+		}
 		return 0, err
 	}
 	return len(p), nil

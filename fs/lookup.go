@@ -1,13 +1,16 @@
 package fs
 
 import (
+	"context"
 	"errors"
+	"fmt"
 	"syscall"
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"blobfused/azure"
+	"blobfused/fs/internal/tree"
 )
 
 func (o ops) Lookup(interrupt <-chan struct{}, in *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
@@ -58,13 +61,15 @@ func (c *call) lookup(segment string, out *fuse.EntryOut) (n *node, err error) {
 	if c.client.CheckName(c.name) != nil {
 		return nil, syscall.ENAMETOOLONG
 	}
-	e, asked, err := c.tree.Lookup(c, c.name)
-	if err != nil {
-		return nil, err
-	}
+	c.locked(func() { n = dir.Child(segment) })
+	e, asked, err := c.find(n != nil && c.o.Timeout > 0)
 	c.mu.Lock()
 	defer c.unlock()
-	if n = c.bindLocked(dir, segment, e); n == nil {
+	if n = dir.Child(segment); errors.Is(err, errOutage) && n != nil {
+		c.report("lookup", "", err)
+	} else if err != nil {
+		return nil, err
+	} else if n = c.bindLocked(dir, segment, e); n == nil {
 		return nil, syscall.ENOENT
 	}
 	if asked && n.Live.at.Equal(e.At) {
@@ -74,8 +79,32 @@ func (c *call) lookup(segment string, out *fuse.EntryOut) (n *node, err error) {
 	return n, nil
 }
 
+var errOutage = fmt.Errorf("files are shown as last seen, past the timeout: %w", azure.ErrUnavailable)
+
+// find looks up the call's name. If there is an old answer to fall back on, it
+// gives errOutage as soon as storage is silent, so that cached files stay readable.
+func (c *call) find(fallback bool) (tree.Entry, bool, error) {
+	const silence = 2 * time.Second
+	if e, ok := c.tree.Cached(c.name); ok {
+		return e, false, nil
+	}
+	if fallback && c.client.Silence() < silence {
+		ctx, cancel := context.WithTimeout(c, silence+time.Second)
+		defer cancel()
+		if e, asked, err := c.tree.Lookup(ctx, c.name); !errors.Is(err, context.DeadlineExceeded) {
+			return e, asked, err
+		}
+	}
+	if fallback && c.client.Silence() >= silence {
+		return tree.Entry{}, false, errOutage
+	}
+	return c.tree.Lookup(c, c.name)
+}
+
 // giveLocked fills in a reply that gives n to the kernel.
 func (m *Mount) giveLocked(n *node, out *fuse.EntryOut) {
+	m.given++
+	n.Live.given = m.given
 	m.table.Hold(n)
 	m.describeLocked(n, out)
 }

@@ -76,7 +76,8 @@ type Mount struct {
 
 	mu       sync.Mutex // release it with unlock, which saves the table
 	table    *inode.Table[live]
-	counted  int // nodes, as last told to Shared
+	counted  int    // nodes, as last told to Shared
+	given    uint64 // counts the nodes given to the kernel
 	drafted  map[*node]struct{}
 	renames  map[*cache.Draft]*time.Timer // of directories, yet to be finished
 	listings map[uint64]*listing          // by handle
@@ -97,6 +98,7 @@ type live struct {
 	touched time.Time // a directory's mtime, which moves with its children in memory only
 	ctime   time.Time
 
+	given     uint64 // Mount.given, when it last was
 	reader    *cache.Reader
 	confirmed bool // an open has checked Blob since at
 	walker    *walker

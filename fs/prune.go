@@ -1,6 +1,10 @@
 package fs
 
-import "time"
+import (
+	"cmp"
+	"slices"
+	"time"
+)
 
 // count notes that a mount's nodes grew or shrank. The kernel forgets nodes only
 // when the whole machine is short of memory, so past our budget we ask it to.
@@ -27,15 +31,20 @@ func (s *Shared) prune() {
 	}
 }
 
+// pruneLocked picks the nodes that were given out longest ago.
 func (m *Mount) pruneLocked(count int) {
-	var victims []name
+	var idle []*node
 	for n := range m.table.Nodes() {
-		if len(victims) >= count {
-			break
-		}
 		if open, _ := n.Handles(); n.Parent() != nil && n.IsLeaf() && open == 0 && n.Live.file == nil {
-			victims = append(victims, name{n.ID, n.Parent().ID, n.Name(), n.IsDir()})
+			idle = append(idle, n)
 		}
+	}
+	slices.SortFunc(idle, func(a, b *node) int { return cmp.Compare(a.Live.given, b.Live.given) })
+	var victims []name
+	for _, n := range idle[:max(0, min(count, len(idle)))] {
+		m.given++
+		n.Live.given = m.given // if the kernel keeps it, the next round tries others
+		victims = append(victims, name{n.ID, n.Parent().ID, n.Name(), n.IsDir()})
 	}
 	m.notifier.prune(victims)
 }

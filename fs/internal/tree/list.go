@@ -10,7 +10,7 @@ import (
 )
 
 // maxLookupPages bounds how much of a listing a lookup searches or asks for.
-const maxLookupPages = 10
+const maxLookupPages = 20
 
 // page is one step of a directory's listing. It is never changed once made.
 type page struct {
@@ -29,7 +29,7 @@ func (p *page) find(name string) (int, bool) {
 func (t *Tree) pageKey(prefix, marker string) string { return t.id + "\x01" + prefix + "\x00" + marker }
 
 func (t *Tree) cachedPage(prefix, marker string) *page {
-	if v, ok := t.cache.Get(t.pageKey(prefix, marker)); ok {
+	if v, ok := t.memory.get(t.pageKey(prefix, marker)); ok {
 		if p := v.(*page); t.fresh(p.at) && !t.changes.void(prefix, p.at) {
 			return p
 		}
@@ -38,13 +38,16 @@ func (t *Tree) cachedPage(prefix, marker string) *page {
 }
 
 func (t *Tree) rememberPage(prefix, marker string, p *page) {
-	t.remember(t.pageKey(prefix, marker), p, int64(1+len(p.entries))*blobCost)
+	cost := int64(128)
+	for _, e := range p.entries {
+		cost += e.cost()
+	}
+	t.remember(t.pageKey(prefix, marker), p, cost)
 }
 
 // Created notes that a directory, which was missing at some time, is new and empty.
 func (t *Tree) Created(prefix string, missingAt time.Time) {
 	t.rememberPage(prefix, "", &page{at: missingAt})
-	t.cache.Wait()
 }
 
 // pages calls visit with the cached start of a listing until it returns true.
@@ -102,7 +105,6 @@ func (t *Tree) pageAfter(ctx context.Context, prefix string, prev *page) (*page,
 	}
 	p := t.makePage(prefix, prev.held, got, at)
 	t.rememberPage(prefix, prev.next, p)
-	t.cache.Wait()
 	return p, nil
 }
 

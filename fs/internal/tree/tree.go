@@ -14,11 +14,8 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"syscall"
 	"time"
-
-	"github.com/dgraph-io/ristretto/v2"
 
 	"blobfused/azure"
 )
@@ -48,30 +45,11 @@ func Split(name string) (prefix, segment string) {
 // Reserved says whether a segment is one of our own blobs, which no mount shows.
 func Reserved(segment string) bool { return segment == azure.LockName || segment == azure.RootName }
 
-// Memory holds what every tree of a worker remembers, within one budget.
-type Memory struct {
-	cache *ristretto.Cache[string, any]
-	trees atomic.Uint64
-
-	mu         sync.Mutex // guards every Changes
-	queue      []queued   // oldest first
-	maxChanges int
-}
-
-// NewMemory returns a memory of about the given number of bytes.
-func NewMemory(bytes int64) (*Memory, error) {
-	cache, err := ristretto.NewCache(&ristretto.Config[string, any]{NumCounters: bytes / 256, MaxCost: bytes * 3 / 4, BufferItems: 64})
-	return &Memory{cache: cache, maxChanges: int(bytes / 4 / blobCost)}, err
-}
-
-// blobCost is about what a blob with our metadata takes in memory.
-const blobCost = 768
-
 // Tree is one mount's view of the names under its prefix.
 type Tree struct {
 	client  *azure.Client
 	changes *Changes
-	cache   *ristretto.Cache[string, any]
+	memory  *Memory
 	id      string
 	root    string
 	timeout time.Duration
@@ -87,7 +65,7 @@ type Tree struct {
 // than timeout, or than the tree itself.
 func New(client *azure.Client, changes *Changes, root string, timeout time.Duration, log *slog.Logger) *Tree {
 	return &Tree{
-		client: client, changes: changes, cache: changes.memory.cache, root: root, timeout: timeout, born: time.Now(), log: log,
+		client: client, changes: changes, memory: changes.memory, root: root, timeout: timeout, born: time.Now(), log: log,
 		id: strconv.FormatUint(changes.memory.trees.Add(1), 36),
 	}
 }
@@ -96,7 +74,7 @@ func (t *Tree) fresh(at time.Time) bool { return !at.Before(t.born) && time.Sinc
 
 func (t *Tree) remember(key string, value any, cost int64) {
 	if t.timeout > 0 {
-		t.cache.SetWithTTL(key, value, cost, t.timeout)
+		t.memory.set(key, value, cost, t.timeout)
 	}
 }
 
@@ -105,7 +83,7 @@ func (t *Tree) nameKey(name string) string { return t.id + "\x00" + name }
 // Cached returns what is known of a name without a request.
 func (t *Tree) Cached(name string) (Entry, bool) {
 	best := Entry{Name: name}
-	if v, ok := t.cache.Get(t.nameKey(name)); ok {
+	if v, ok := t.memory.get(t.nameKey(name)); ok {
 		best = v.(Entry)
 	}
 	if e, ok := t.listed(name); ok && e.At.After(best.At) {
@@ -137,7 +115,7 @@ func (t *Tree) Lookup(ctx context.Context, name string) (e Entry, asked bool, er
 	if e, err = t.probe(ctx, name); err != nil {
 		return e, false, err
 	}
-	t.remember(t.nameKey(name), e, blobCost)
+	t.remember(t.nameKey(name), e, e.cost())
 	if latest, known := t.changes.apply(e); known {
 		e = latest
 	}

@@ -147,7 +147,6 @@ func (t *Tree) absorb(s *sweep, blobs []*azure.Blob, at time.Time) {
 		}
 		s.open = nil
 	}
-	t.cache.Wait()
 }
 
 func (t *Tree) keepSwept(prefix string, d *swept) {
