@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -166,6 +167,28 @@ func TestStartedSupervisorLeavesItsCallerBehind(t *testing.T) {
 	}
 }
 
+func TestStartedSupervisorAsksSystemdForAScope(t *testing.T) {
+	needRoot(t)
+	for _, verdict := range []string{`until [ "$1" = -- ]; do shift; done; shift; exec "$@"`, "echo no bus >&2; exit 1"} {
+		b, bin := newBed(t), tempDir(t)
+		b.Store.Put("f", "text")
+		check(t, os.WriteFile(bin+"/systemd-run", []byte("#!/bin/sh\necho \"$@\" >\"$0.args\"\n"+verdict+"\n"), 0o755))
+		dir := tempDir(t)
+		out := scripted(b.MountCommand(dir, []string{"DIR=" + dir, "PATH=" + bin + ":" + os.Getenv("PATH")}), `
+			exec unshare --mount --propagation private bash -euc '
+				mount -t tmpfs run /run
+				mkdir -p /run/systemd/system
+				"$@"
+				cat "$DIR/f"
+				"$1" unmount "$DIR"
+			' bash "$@"`).Must(t)
+		wantText(t, "the file", out, "text")
+		if args := readOrEmpty(bin + "/systemd-run.args"); !regexp.MustCompile(`^--scope .*--unit=blobfused-\w+ -- /`).MatchString(args) {
+			t.Errorf("systemd-run was given %q", args)
+		}
+	}
+}
+
 func TestStartedSupervisorStaysForItsLastUpload(t *testing.T) {
 	b := newBed(t)
 	b.Supervisor.OnDemand = true
@@ -246,7 +269,7 @@ func TestSIGTERMInAnOutageFailsAndKeepsTheJournal(t *testing.T) {
 		t.Error("the mount is left")
 	}
 	m.Proxy.Heal()
-	m.Bed.Mount()
+	m.Mount()
 	m.Store.AwaitBlob(patience, "open", "written")
 }
 
@@ -317,6 +340,13 @@ const nobody = 65534
 
 func TestOrdinaryUserMountsThroughFusermount(t *testing.T) {
 	needRoot(t)
+	// With fusectl an unmount aborts the connection; without, closing the device ends it.
+	for _, connections := range []string{"fusectl", "tmpfs"} {
+		t.Run(connections, func(t *testing.T) { testOrdinaryUser(t, connections) })
+	}
+}
+
+func testOrdinaryUser(t *testing.T, connections string) {
 	b := newBed(t)
 	b.Store.Put("old", "from storage")
 	b.Supervisor.User = &syscall.Credential{Uid: nobody, Gid: nobody}
@@ -339,11 +369,13 @@ func TestOrdinaryUserMountsThroughFusermount(t *testing.T) {
 		! grep " $DIR " /proc/self/mounts || exit 1
 		! stat -f . || exit 1`
 	// The namespace has a /dev/fuse of its own, which anyone may open.
-	c := scripted(b.MountCommand(dir, []string{"DIR=" + dir, "DEVICES=" + tempDir(t), "AS_USER=" + asUser}), `
+	c := scripted(b.MountCommand(dir, []string{"DIR=" + dir, "DEVICES=" + tempDir(t), "AS_USER=" + asUser, "TYPE=" + connections}), `
 		exec unshare --mount --propagation private bash -euc '
 			mount -t tmpfs devices "$DEVICES"
 			mknod -m 666 "$DEVICES/fuse" c 10 229
 			mount --bind "$DEVICES/fuse" /dev/fuse
+			umount --quiet /sys/fs/fuse/connections || true
+			mount -t "$TYPE" none /sys/fs/fuse/connections
 			exec setpriv --reuid=65534 --regid=65534 --clear-groups bash -euo pipefail -c "$AS_USER" bash "$@"
 		' bash "$@"`)
 	out := c.Must(t)
@@ -415,16 +447,33 @@ func TestStatusAndMetricsDescribeTheMounts(t *testing.T) {
 	}
 }
 
-func TestIdleMountsHoldNoThreads(t *testing.T) {
-	b := newPlainBed(t)
-	const mounts = 40
-	for range mounts {
-		b.Mount().List(".")
+func TestHundredIdleMountsCostLittle(t *testing.T) {
+	first := newPlainBed(t)
+	const containers, each = 20, 5
+	for range containers {
+		b := first.OtherContainer()
+		for i := range each {
+			b.Mount().Write(fmt.Sprint(i), "text")
+		}
 	}
-	status := b.Supervisor.Status()
-	for _, pid := range []int{status.PID, status.WorkerPID} {
+	status := first.Supervisor.Status()
+	pids := []int{status.PID, status.WorkerPID}
+	var kB int
+	eventually(t, patience, "the supervisor to fit in 100 MiB", func() bool {
+		kB = 0
+		for _, pid := range pids {
+			var pss int
+			_, rest, _ := strings.Cut(readOrEmpty(fmt.Sprint("/proc/", pid, "/smaps_rollup")), "\nPss:")
+			_, err := fmt.Sscan(rest, &pss)
+			check(t, err)
+			kB += pss
+		}
+		return kB*kib <= 100*mib
+	})
+	for _, pid := range pids {
 		threads, err := strconv.Atoi(procStatus(pid, "Threads"))
 		check(t, err)
-		wantAtMost(t, "the threads", threads, mounts*3/4)
+		t.Logf("%d threads; %d MiB of PSS in both", threads, kB/kib)
+		wantAtMost(t, "the threads", threads, 20+2*runtime.NumCPU())
 	}
 }

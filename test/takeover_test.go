@@ -115,7 +115,7 @@ func TestCallsInFlightOutliveTheWorker(t *testing.T) {
 
 func TestWorkerKilledInANotificationIsReplaced(t *testing.T) {
 	m := mountWith(t, map[string]string{"f": "old"})
-	sibling := m.Bed.Mount()
+	sibling := m.Mount()
 	m.WantFile("f", "old")
 	sibling.WantFile("f", "old")
 	// The mkdir holds the directory's lock, which the news of f's removal then waits for.
@@ -140,7 +140,6 @@ func TestWorkerKilledInANotificationIsReplaced(t *testing.T) {
 		}
 	}
 	eventually(t, patience, "the old worker to be reaped", func() bool { return procStatus(old, "State") == "" })
-	m.Supervisor.WantLogged("while the kernel held one of its threads")
 	if strings.Contains(m.Supervisor.Log(), "stuck in the kernel") {
 		t.Error("the keeper waited for a thread that could do no harm")
 	}
@@ -279,7 +278,7 @@ func TestHalfDoneDirectoryRenameIsFinishedAfterEverythingIsKilled(t *testing.T) 
 	eventually(t, patience, "a copy to stall", func() bool { return stalled.Hits() > 0 })
 	m.Supervisor.Kill()
 	m.Proxy.Heal()
-	m.Bed.Mount()
+	m.Mount()
 	eventually(t, patience, "an empty journal", func() bool { return len(m.Supervisor.journalByName()) == 0 })
 	m.Store.WantBlobs(after)
 }

@@ -90,15 +90,7 @@ func newCallee(conn *net.UnixConn) *callee {
 	}
 }
 
-// next returns the next frame. It tells the peer why one is not acceptable.
-func (c *callee) next() (frame, error) {
-	f, err := c.receive()
-	if errors.As(err, new(refusal)) {
-		c.refuse(err)
-	}
-	return f, err
-}
-
+// refuse tells the peer why the connection is about to end.
 func (c *callee) refuse(err error) { _ = c.send(frame{Error: err.Error()}, nil) }
 
 // serve returns when the connection ends, with its calls cancelled but perhaps
@@ -107,8 +99,11 @@ func (c *callee) serve(ctx context.Context, handlers map[string]handler) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	for {
-		f, err := c.next()
+		f, err := c.receive()
 		if err != nil {
+			if errors.As(err, new(refusal)) {
+				c.refuse(err)
+			}
 			return
 		}
 		call := &incoming{frame: f, wire: &c.wire}

@@ -115,27 +115,28 @@ func ServeEngine(ctx context.Context, socket *os.File, newEngine func(WorkerStar
 		return fmt.Errorf("only the supervisor can start a worker: %w", err)
 	}
 	defer conn.Close()
-	c := newCallee(conn)
-	f, err := c.next()
-	if err != nil {
-		return fmt.Errorf("wait for the keeper: %w", err)
+	// Pings are answered while the engine starts, which a long journal makes slow.
+	var e struct{ Engine }
+	started := make(chan struct{})
+	handlers := engineHandlers(&e)
+	for op, h := range handlers {
+		handlers[op] = func(ctx context.Context, c *incoming) (any, error) {
+			<-started
+			return h(ctx, c)
+		}
 	}
-	var e Engine
-	start := &incoming{frame: f, wire: &c.wire}
-	_, err = handle(0, func(_ context.Context, s WorkerStart, _ *incoming) (any, error) {
-		e = newEngine(s)
+	handlers["ping"] = handle(0, func(context.Context, arguments, *incoming) (any, error) { return nil, nil })
+	handlers["start"] = handle(0, func(_ context.Context, s WorkerStart, _ *incoming) (any, error) {
+		e.Engine = newEngine(s)
+		close(started)
 		return nil, nil
-	})(ctx, start)
-	start.reply(nil, err)
-	if err == nil {
-		c.serve(ctx, engineHandlers(e))
-	}
-	return err
+	})
+	newCallee(conn).serve(ctx, handlers)
+	return nil
 }
 
 func engineHandlers(e Engine) map[string]handler {
 	return map[string]handler{
-		"ping": handle(0, func(context.Context, arguments, *incoming) (any, error) { return nil, nil }),
 		"prepare": handle(1, func(ctx context.Context, a Attachment, c *incoming) (any, error) {
 			err := e.Prepare(ctx, a, c.file(0))
 			if err == nil && ctx.Err() != nil && !a.Resumed { // the keeper's Drain may have come too early

@@ -62,6 +62,27 @@ func linkTo(t *testing.T, e Engine) Link {
 	return link
 }
 
+func TestPingIsAnsweredWhileTheEngineStarts(t *testing.T) {
+	ours, theirs := socketPair(t)
+	link, err := NewLink(ours)
+	check(t, err)
+	defer link.Close()
+	var ping error
+	pinged := make(chan struct{})
+	go func() {
+		_ = ServeEngine(context.Background(), theirs, func(WorkerStart) Engine {
+			ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
+			defer cancel()
+			ping = link.Ping(ctx)
+			close(pinged)
+			return nil
+		})
+	}()
+	check(t, link.Start(t.Context(), WorkerStart{}))
+	<-pinged
+	check(t, ping)
+}
+
 func TestFilesArriveWithTheirOwnCalls(t *testing.T) {
 	link := linkTo(t, fakeEngine{prepare: func(_ context.Context, a Attachment, table *os.File) error {
 		defer table.Close()

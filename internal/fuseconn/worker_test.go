@@ -86,10 +86,10 @@ func (fs *scriptedFS) attr(node uint64) fuse.Attr {
 
 func (fs *scriptedFS) Lookup(cancel <-chan struct{}, in *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
 	fs.record("lookup %s replayed=%v", name, in.Unique&Replayed != 0)
-	switch {
-	case name == "poison":
+	switch name {
+	case "poison":
 		panic("poison")
-	case name == "data":
+	case "data":
 		*out = fuse.EntryOut{NodeId: dataNode, Attr: fs.attr(dataNode), EntryValid: 3600, AttrValid: 3600}
 		return fuse.OK
 	}

@@ -99,7 +99,6 @@ func Run(ctx context.Context, o Options) error {
 		changed:  make(chan struct{}),
 		mounts:   map[string]*mount{},
 		unreaped: map[int]bool{},
-		lastBusy: time.Now(),
 	}
 	var err error
 	if o.Handover != 0 {
@@ -176,6 +175,7 @@ func (k *Keeper) begin(ctx context.Context, detached bool) (err error) {
 
 // wait returns, with k.stopping set, when it is time to exit.
 func (k *Keeper) wait(ctx context.Context) {
+	k.update(func() { k.lastBusy = time.Now() })
 	tick := time.NewTicker(idleExit / 6)
 	defer tick.Stop()
 	for stop := false; !stop; {
@@ -188,7 +188,7 @@ func (k *Keeper) wait(ctx context.Context) {
 			stop = true
 		case <-tick.C:
 			k.mu.Lock()
-			if len(k.mounts) > 0 || k.calls > 0 {
+			if starting := k.worker == nil && k.Restarts == 0; starting || len(k.mounts) > 0 || k.calls > 0 {
 				k.lastBusy = time.Now()
 			}
 			stop = k.Detached && time.Since(k.lastBusy) > idleExit

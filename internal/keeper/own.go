@@ -32,7 +32,7 @@ func (k *Keeper) own(m *mount, preparedBy *worker, connect func() error) {
 }
 
 // owner is the state of the goroutine that owns a mount. As it alone changes
-// m.conn, m.table and m.servedBy, it reads them without the lock.
+// m.conn, m.table, m.servedBy and m.failure, it reads them without the lock.
 type owner struct {
 	k          *Keeper
 	m          *mount
@@ -66,10 +66,10 @@ func (o *owner) turn() bool {
 	} else if err == nil || k.life.Err() != nil {
 		return true
 	}
+	if m.failure == nil || m.failure.Error() != err.Error() {
+		m.log.Error("the worker cannot take the mount", "error", err)
+	}
 	k.update(func() {
-		if m.failure == nil || m.failure.Error() != err.Error() {
-			m.log.Error("the worker cannot take the mount", "error", err)
-		}
 		m.failure = err
 		if overdue && m.conn == nil {
 			m.refused = err // the journal keeps what there is
