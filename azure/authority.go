@@ -12,34 +12,81 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
 )
 
 const maxTokenReply = 1 << 20
 
-// askAuthority sends one request for a token.
-func (c Credential) askAuthority(ctx context.Context, transport http.RoundTripper, req *http.Request) (token, error) {
-	resp, err := transport.RoundTrip(req.WithContext(ctx))
+var errNoToken = &failure{kind: ErrUnavailable, cause: "cannot get an access token: the answer holds none", misaddressed: true}
+
+// acquire gets one token from an azidentity credential, with no retry.
+func (c Credential) acquire(ctx context.Context, transport http.RoundTripper, want policy.TokenRequestOptions,
+	build func(policy.ClientOptions) (azcore.TokenCredential, error),
+) (token, error) {
+	link := &authorityLink{credential: c, transport: transport}
+	credential, err := build(policy.ClientOptions{Transport: link, Retry: policy.RetryOptions{MaxRetries: -1}})
+	if err != nil {
+		return token{}, c.tokenFailure(err.Error())
+	}
+	got, err := credential.GetToken(ctx, want)
+	switch {
+	case err == nil && got.Token != "" && headerText(got.Token):
+		return token{got.Token, got.ExpiresOn}, nil
+	case link.err != nil:
+		return token{}, link.err
+	case err == nil:
+		return token{}, errNoToken
+	}
+	f := c.tokenFailure(err.Error()) // an answer that makes no sense, as from a captive portal
+	f.kind, f.misaddressed = ErrUnavailable, true
+	return token{}, f
+}
+
+// authorityLink is azidentity's transport for one fetch. It keeps the last
+// failure, which azidentity would flatten to text.
+type authorityLink struct {
+	credential Credential
+	transport  http.RoundTripper
+	err        error
+}
+
+func (l *authorityLink) Do(req *http.Request) (*http.Response, error) {
+	var body []byte
+	if body, l.err = l.credential.askAuthority(l.transport, req); l.err != nil {
+		return nil, l.err
+	}
+	return &http.Response{StatusCode: http.StatusOK, Header: http.Header{}, Body: io.NopCloser(bytes.NewReader(body)), Request: req}, nil
+}
+
+// askAuthority sends one request, and returns the body of a success.
+func (c Credential) askAuthority(transport http.RoundTripper, req *http.Request) (body []byte, err error) {
+	resp, err := transport.RoundTrip(req)
+	if err == nil {
+		defer func() { _ = resp.Body.Close() }()
+		body, err = io.ReadAll(io.LimitReader(resp.Body, maxTokenReply))
+	}
 	if err != nil {
 		f := unreachable(req.URL.Host, err)
 		f.cause = "cannot get an access token: " + f.cause
-		return token{}, f
+		return nil, f
 	}
-	defer func() { _ = resp.Body.Close() }()
 	if resp.StatusCode == http.StatusOK {
-		return decodeToken(resp.Body)
+		return body, nil
 	}
 	var answer struct {
 		Error       string `json:"error"`
 		Description string `json:"error_description"`
 	}
-	_ = json.NewDecoder(io.LimitReader(resp.Body, maxTokenReply)).Decode(&answer)
+	_ = json.Unmarshal(body, &answer)
 	f := c.tokenFailure(fmt.Sprintf("%s answered %d %s %s", req.URL.Host, resp.StatusCode, answer.Error, answer.Description))
 	// The metadata service answers 404 and 410 while it is being updated.
 	updating := c.Kind == kindManagedIdentity && (resp.StatusCode == http.StatusNotFound || resp.StatusCode == http.StatusGone)
 	if updating || transientStatus(resp.StatusCode) {
 		f.kind = ErrUnavailable
 	}
-	return token{}, f
+	return nil, f
 }
 
 // tokenFailure quotes the first line of another party's words, less any secret.
@@ -59,7 +106,7 @@ func (c Credential) tokenFailure(reason string) *failure {
 	return &failure{kind: ErrDenied, cause: fmt.Sprintf("cannot get an access token: %.300s; %s", strings.TrimSpace(reason), advice)}
 }
 
-// decodeToken reads the answer of an authority or of the CLI,
+// decodeToken reads the answer of a mount's own endpoint or of the CLI,
 // whose times are numbers, numbers in quotes, or dates in no fixed form.
 func decodeToken(r io.Reader) (token, error) {
 	var answer struct {
@@ -71,7 +118,7 @@ func decodeToken(r io.Reader) (token, error) {
 	err := json.NewDecoder(io.LimitReader(r, maxTokenReply)).Decode(&answer)
 	t := token{value: cmp.Or(answer.Token, answer.CLIToken), expires: time.Now().Add(tokenMargin)}
 	if err != nil || t.value == "" || !headerText(t.value) {
-		return token{}, &failure{kind: ErrUnavailable, cause: "cannot get an access token: the answer holds none", misaddressed: true}
+		return token{}, errNoToken
 	}
 	if on, err := strconv.ParseInt(string(bytes.Trim(answer.ExpiresOn, `"`)), 10, 64); err == nil {
 		t.expires = time.Unix(on, 0)

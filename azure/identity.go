@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"net/url"
 	"os"
@@ -14,18 +13,18 @@ import (
 	"path/filepath"
 	"strings"
 	"time"
+
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore/cloud"
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
+	"github.com/Azure/azure-sdk-for-go/sdk/azidentity"
 )
 
-const (
-	publicAuthority  = "https://login.microsoftonline.com"
-	storageAudience  = "https://storage.azure.com/"
-	instanceMetadata = "http://169.254.169.254/metadata/identity/oauth2/token"
-)
+const storageAudience = "https://storage.azure.com/"
 
 type tokenSource func(context.Context) (token, error)
 
-// tokenSource builds the fetcher for an identity. It does not use azidentity,
-// which takes endpoints, regions and programs from this process's environment.
+// tokenSource builds the fetcher for an identity.
 func (p *Pool) tokenSource(o Options, transport http.RoundTripper) (tokenSource, error) {
 	c := o.Credential
 	c.Audience = strings.TrimSuffix(cmp.Or(c.Audience, storageAudience), ".default")
@@ -41,6 +40,9 @@ func (p *Pool) tokenSource(o Options, transport http.RoundTripper) (tokenSource,
 		if err != nil {
 			return nil, err
 		}
+		if c.MSIEndpoint != "" {
+			return endpointTokens(c, direct)
+		}
 		return managedTokens(c, direct)
 	case kindAzureCLI:
 		return cliTokens(c, o.Proxy)
@@ -49,44 +51,74 @@ func (p *Pool) tokenSource(o Options, transport http.RoundTripper) (tokenSource,
 	}
 }
 
-// applicationTokens is OAuth's client credentials grant.
+// applicationTokens makes a new credential for each fetch, as an old one would
+// answer from its cache with the token that is to be replaced.
 func applicationTokens(c Credential, transport http.RoundTripper) (tokenSource, error) {
 	if c.TenantID == "" || c.ClientID == "" {
 		return nil, errors.New("this identity needs a tenant ID and a client ID")
 	}
-	u, err := url.Parse(cmp.Or(c.Authority, publicAuthority))
-	if err != nil || u.Scheme != "https" || u.Host == "" {
+	host := cmp.Or(c.Authority, cloud.AzurePublic.ActiveDirectoryAuthorityHost)
+	if u, err := url.Parse(host); err != nil || u.Scheme != "https" || u.Host == "" {
 		return nil, errors.New("the authority is not an https URL")
 	}
-	u.Path = strings.TrimRight(u.Path, "/") + "/" + c.TenantID + "/oauth2/v2.0/token"
+	unsetenv("AZURE_REGIONAL_AUTHORITY_NAME", "MSAL_FORCE_REGION")
+	want := policy.TokenRequestOptions{Scopes: []string{strings.TrimSuffix(c.Audience, "/") + "/.default"}}
 	return func(ctx context.Context) (token, error) {
 		c := c
-		form := url.Values{
-			"grant_type": {"client_credentials"},
-			"client_id":  {c.ClientID},
-			"scope":      {strings.TrimSuffix(c.Audience, "/") + "/.default"},
-		}
-		if c.Kind == kindServicePrincipal {
-			form.Set("client_secret", c.ClientSecret)
-		} else {
+		if c.Kind == kindWorkloadIdentity {
 			assertion, err := os.ReadFile(c.TokenFile) // each time, as kubelet rotates it
 			if err != nil {
 				return token{}, c.tokenFailure(err.Error())
 			}
 			c.ClientSecret = string(bytes.TrimSpace(assertion)) // keeps it out of errors
-			form.Set("client_assertion", c.ClientSecret)
-			form.Set("client_assertion_type", "urn:ietf:params:oauth:client-assertion-type:jwt-bearer")
 		}
-		body := form.Encode()
-		return c.askAuthority(ctx, transport, &http.Request{
-			Method: http.MethodPost, URL: u, Header: http.Header{"Content-Type": {"application/x-www-form-urlencoded"}},
-			Body: io.NopCloser(strings.NewReader(body)), ContentLength: int64(len(body)),
+		return c.acquire(ctx, transport, want, func(o policy.ClientOptions) (azcore.TokenCredential, error) {
+			o.Cloud.ActiveDirectoryAuthorityHost = host
+			if c.Kind == kindServicePrincipal {
+				return azidentity.NewClientSecretCredential(c.TenantID, c.ClientID, c.ClientSecret,
+					&azidentity.ClientSecretCredentialOptions{ClientOptions: o, DisableInstanceDiscovery: true})
+			}
+			return azidentity.NewClientAssertionCredential(c.TenantID, c.ClientID, func(context.Context) (string, error) { return c.ClientSecret, nil },
+				&azidentity.ClientAssertionCredentialOptions{ClientOptions: o, DisableInstanceDiscovery: true})
 		})
 	}, nil
 }
 
+// managedTokens asks the instance metadata service.
 func managedTokens(c Credential, transport http.RoundTripper) (tokenSource, error) {
-	u, err := url.Parse(cmp.Or(c.MSIEndpoint, instanceMetadata))
+	var id azidentity.ManagedIDKind
+	for _, given := range []azidentity.ManagedIDKind{azidentity.ClientID(c.ClientID), azidentity.ObjectID(c.ObjectID), azidentity.ResourceID(c.ResourceID)} {
+		if given.String() == "" {
+			continue
+		}
+		if id != nil {
+			return nil, errors.New("a managed identity takes only one of a client ID, an object ID and a resource ID")
+		}
+		id = given
+	}
+	unsetenv("IDENTITY_ENDPOINT", "MSI_ENDPOINT")
+	// Claims are not sent, but get past the cache that the whole process shares.
+	want := policy.TokenRequestOptions{Scopes: []string{c.Audience}, Claims: "{}"}
+	return func(ctx context.Context) (token, error) {
+		return c.acquire(ctx, transport, want, func(o policy.ClientOptions) (azcore.TokenCredential, error) {
+			return azidentity.NewManagedIdentityCredential(&azidentity.ManagedIdentityCredentialOptions{ClientOptions: o, ID: id})
+		})
+	}, nil
+}
+
+// unsetenv removes what azidentity would apply to every mount, with no option
+// to overrule it.
+func unsetenv(names ...string) {
+	for _, name := range names {
+		_ = os.Unsetenv(name)
+	}
+}
+
+// endpointTokens asks a mount's own managed identity endpoint. azidentity knows
+// one endpoint for the whole process, and would put a pod's tokens in one cache
+// with the node's.
+func endpointTokens(c Credential, transport http.RoundTripper) (tokenSource, error) {
+	u, err := url.Parse(c.MSIEndpoint)
 	if err != nil || (u.Scheme != "http" && u.Scheme != "https") || u.Host == "" {
 		return nil, errors.New("the managed identity endpoint is not an http or https URL")
 	}
@@ -112,10 +144,16 @@ func managedTokens(c Credential, transport http.RoundTripper) (tokenSource, erro
 	}
 	u.RawQuery = query.Encode()
 	return func(ctx context.Context) (token, error) {
-		return c.askAuthority(ctx, transport, &http.Request{Method: http.MethodGet, URL: u, Header: header})
+		body, err := c.askAuthority(transport, (&http.Request{Method: http.MethodGet, URL: u, Header: header}).WithContext(ctx))
+		if err != nil {
+			return token{}, err
+		}
+		return decodeToken(bytes.NewReader(body))
 	}, nil
 }
 
+// cliTokens runs az itself, as azidentity would run the one on this process's
+// PATH, with this process's login.
 func cliTokens(c Credential, proxy string) (tokenSource, error) {
 	if !filepath.IsAbs(c.CLIPath) {
 		return nil, errors.New("the Azure CLI was not found; install az, and put it on PATH")

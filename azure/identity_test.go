@@ -44,6 +44,10 @@ func newAuthority(t *testing.T) *authority {
 
 func (a *authority) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Type", "application/json")
+	if r.URL.Path == "/tenant/v2.0/.well-known/openid-configuration" {
+		fmt.Fprintf(w, `{"issuer":"https://%s/tenant/v2.0","authorization_endpoint":"https://%[1]s/tenant/oauth2/v2.0/authorize","token_endpoint":"https://%[1]s/tenant/oauth2/v2.0/token"}`, r.Host)
+		return
+	}
 	if r.Method == http.MethodPost && r.URL.Path != "/tenant/oauth2/v2.0/token" {
 		w.WriteHeader(http.StatusNotFound)
 		return
@@ -109,7 +113,7 @@ func (b *bed) exercise() {
 }
 
 func TestEachIdentityWorksAgainstOAuthAzurite(t *testing.T) {
-	const scope, resource = "https://storage.azure.com/.default", "https://storage.azure.com/"
+	const scope, resource = "https://storage.azure.com/.default openid offline_access profile", "https://storage.azure.com/"
 	for name, c := range map[string]struct {
 		credential Credential
 		form       map[string]string
@@ -164,7 +168,7 @@ echo '{"accessToken": "`+jwt(0)+`", "expiresOn": "2100-01-01 00:00:00.000000", "
 }
 
 func TestEnvironmentNeverChoosesTheAuthority(t *testing.T) {
-	for _, name := range []string{"AZURE_AUTHORITY_HOST", "IDENTITY_ENDPOINT", "MSI_ENDPOINT"} {
+	for _, name := range []string{"AZURE_AUTHORITY_HOST", "IDENTITY_ENDPOINT", "IDENTITY_HEADER", "IMDS_ENDPOINT", "MSI_ENDPOINT"} {
 		t.Setenv(name, "https://wrong.invalid")
 	}
 	t.Setenv("AZURE_REGIONAL_AUTHORITY_NAME", "wrong")
@@ -183,7 +187,54 @@ func TestEnvironmentNeverChoosesTheAuthority(t *testing.T) {
 	_, err = fetch(t.Context())
 	check(t, err)
 	asked, _, _ := strings.Cut(a.requests()[0].URL.String(), "?")
-	wantEqual(t, "the managed identity endpoint", asked, instanceMetadata)
+	wantEqual(t, "the managed identity endpoint", asked, "http://169.254.169.254/metadata/identity/oauth2/token")
+}
+
+// The authority is the transport here, so nothing is dialled.
+func TestMetadataServiceIsAskedAtEachFetch(t *testing.T) {
+	for want, c := range map[string]Credential{"": {}, "client_id=c&": {ClientID: "c"}, "object_id=o&": {ObjectID: "o"}, "msi_res_id=%2Fa%2Fb&": {ResourceID: "/a/b"}} {
+		a := new(authority)
+		c.Kind, c.Audience = kindManagedIdentity, storageAudience
+		fetch, err := managedTokens(c, a)
+		check(t, err)
+		for range 2 {
+			got, err := fetch(t.Context())
+			check(t, err)
+			wantEqual(t, "the token's life", time.Until(got.expires).Round(time.Minute), time.Hour)
+		}
+		wantEqual(t, "tokens fetched", len(a.requests()), 2)
+		asked := a.requests()[1]
+		wantEqual(t, "the query", asked.URL.RawQuery, "api-version=2018-02-01&"+want+"resource=https%3A%2F%2Fstorage.azure.com%2F")
+		wantEqual(t, "the Metadata header", asked.Header.Get("Metadata"), "true")
+
+		for status, kind := range map[int]error{http.StatusBadRequest: ErrDenied, http.StatusGone: ErrUnavailable, http.StatusTooManyRequests: ErrUnavailable} {
+			a.answer(status)
+			_, err = fetch(t.Context())
+			wantErr(t, err, kind)
+			wantMessage(t, err, "AADSTS7000215")
+		}
+		wantEqual(t, "requests, with no retry", len(a.requests()), 5)
+	}
+	_, err := managedTokens(Credential{Kind: kindManagedIdentity, ClientID: "c", ObjectID: "o"}, new(authority))
+	wantMessage(t, err, "only one of")
+}
+
+func TestAnswerWithNoTokenIsAnOutage(t *testing.T) {
+	for _, body := range []string{"<html>", "{}", `{"access_token":"a\nb","expires_in":3600}`} {
+		portal := transportFunc(func(*http.Request) (*http.Response, error) {
+			w := httptest.NewRecorder()
+			fmt.Fprint(w, body)
+			return w.Result(), nil
+		})
+		application, err := applicationTokens(new(authority).principal(), portal)
+		check(t, err)
+		managed, err := managedTokens(Credential{Kind: kindManagedIdentity, Audience: storageAudience}, portal)
+		check(t, err)
+		for _, fetch := range []tokenSource{application, managed} {
+			_, err = fetch(t.Context())
+			wantErr(t, err, ErrUnavailable)
+		}
+	}
 }
 
 func TestRefusedIdentityFailsAtOnceWithoutItsSecret(t *testing.T) {

@@ -47,6 +47,10 @@ func newTokenBed(t *testing.T) *tokenBed {
 }
 
 func (b *tokenBed) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if r.URL.Path == "/tenant/v2.0/.well-known/openid-configuration" {
+		fmt.Fprintf(w, `{"issuer":"https://%s/tenant/v2.0","authorization_endpoint":"https://%[1]s/tenant/oauth2/v2.0/authorize","token_endpoint":"https://%[1]s/tenant/oauth2/v2.0/token"}`, r.Host)
+		return
+	}
 	if r.FormValue("client_secret")+r.FormValue("client_assertion")+r.Header.Get("Secret") != identitySecret {
 		w.WriteHeader(http.StatusUnauthorized)
 		fmt.Fprint(w, `{"error": "invalid_client", "error_description": "AADSTS7000215: Invalid client secret provided."}`)
