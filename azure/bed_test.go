@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -34,6 +35,10 @@ func (e *emulator) get(t testing.TB) *testbed.Azurite {
 }
 
 func TestMain(m *testing.M) {
+	// Set before the flags are parsed, so that -rapid.seed still overrules it.
+	if err := flag.Set("rapid.seed", "1"); err != nil {
+		panic(err)
+	}
 	code := m.Run()
 	for _, e := range []*emulator{plainAzurite, oauthAzurite} {
 		if e.azurite != nil {

@@ -135,14 +135,14 @@ func (c *Client) stageFrom(ctx context.Context, name, id string, src *Blob, off,
 	r.work = time.Duration(n/slowestCopy) * time.Second
 	r.header = http.Header{"x-ms-source-range": byteRange(off, n), "x-ms-source-if-match": quotedETag(src.ETag)}
 	// The service reads the source as a stranger would, even in the same account.
-	r.prepare = func(ctx context.Context, auth *authorizer, req *http.Request) error {
-		sas := auth.sas
+	r.prepare = func(ctx context.Context, auth *authorizer, req *http.Request) (err error) {
+		sas := auth.sas.Encode()
 		if auth.key != nil {
-			sas = auth.readSAS(c.container, src.Name, c.clock.at(time.Now()))
+			sas, err = auth.key.readSAS(c.container, src.Name, c.clock.at(time.Now()))
 		}
 		req.Header["x-ms-copy-source"] = c.sourceURL(src.Name, sas)
 		if auth.tokens == nil {
-			return nil
+			return err
 		}
 		token, err := auth.tokens.get(ctx)
 		req.Header["x-ms-copy-source-authorization"] = []string{"Bearer " + token}
@@ -152,9 +152,9 @@ func (c *Client) stageFrom(ctx context.Context, name, id string, src *Blob, off,
 	return recast(recast(err, ErrNotFound, errSource), ErrChanged, errSource)
 }
 
-func (c *Client) sourceURL(name string, sas url.Values) []string {
+func (c *Client) sourceURL(name, sas string) []string {
 	u := c.url(name)
-	u.RawQuery = sas.Encode()
+	u.RawQuery = sas
 	return []string{u.String()}
 }
 

@@ -6,9 +6,10 @@
 // carries a token in its metadata, so that a retry recognises a first try whose
 // reply was lost, and never undoes a later writer.
 //
-// Requests are built here and not by the SDK's clients, which cannot send an
-// ordered list of committed and staged blocks, lose the case of metadata keys,
-// and parse a listing many times more slowly.
+// The SDK signs requests, mints SAS tokens and runs the token flows. The requests
+// themselves are built here, because its typed clients cannot send an ordered
+// list of committed and staged blocks, lose the case of metadata keys, and parse
+// a listing many times more slowly. A test compares ours with theirs.
 package azure
 
 import (

@@ -57,7 +57,7 @@ func (w *write) copyBlob(ctx context.Context, src *Blob) (*Blob, error) {
 		kind:   "copy",
 		header: http.Header{"x-ms-source-if-match": quotedETag(src.ETag)},
 		prepare: func(_ context.Context, auth *authorizer, req *http.Request) error {
-			req.Header["x-ms-copy-source"] = c.sourceURL(src.Name, auth.sas)
+			req.Header["x-ms-copy-source"] = c.sourceURL(src.Name, auth.sas.Encode())
 			return nil
 		},
 	})

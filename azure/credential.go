@@ -3,7 +3,6 @@ package azure
 import (
 	"context"
 	"crypto/sha256"
-	"encoding/base64"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -52,9 +51,8 @@ func (c Credential) String() string { return c.Kind }
 type authorizer struct {
 	kind     string
 	identity string
-	account  string
 
-	key    []byte
+	key    *sharedKey
 	sas    url.Values
 	tokens *tokenCache
 }
@@ -62,13 +60,13 @@ type authorizer struct {
 func (p *Pool) authorizer(o Options, endpoint *url.URL, transport http.RoundTripper) (*authorizer, error) {
 	type fields Credential // without the String method
 	sum := sha256.Sum256(fmt.Appendf(nil, "%q", fields(o.Credential)))
-	a := &authorizer{kind: o.Credential.Kind, identity: hex.EncodeToString(sum[:]), account: o.Account}
+	a := &authorizer{kind: o.Credential.Kind, identity: hex.EncodeToString(sum[:])}
 	var err error
 	switch a.kind {
 	case kindAnonymous:
 	case kindKey:
-		if a.key, err = base64.StdEncoding.DecodeString(o.Credential.Key); err != nil || len(a.key) == 0 {
-			return nil, errors.New("the account key is not base64; copy it again from the account's access keys")
+		if a.key, err = newSharedKey(o.Account, o.Credential.Key); err != nil {
+			return nil, err
 		}
 	case kindSAS:
 		// A plus in a token is base64's, pasted without its escape.
@@ -99,7 +97,7 @@ func (a *authorizer) authorize(ctx context.Context, req *http.Request) error {
 	req.Header["x-ms-date"] = []string{time.Now().UTC().Format(http.TimeFormat)}
 	switch {
 	case a.key != nil:
-		req.Header["Authorization"] = []string{a.signature(req)}
+		return a.key.sign(req)
 	case a.sas != nil:
 		req.URL.RawQuery = strings.TrimPrefix(req.URL.RawQuery+"&"+a.sas.Encode(), "&")
 	case a.tokens != nil:

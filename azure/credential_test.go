@@ -2,7 +2,6 @@ package azure
 
 import (
 	"bytes"
-	"encoding/base64"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -23,13 +22,13 @@ type transportFunc func(*http.Request) (*http.Response, error)
 
 func (f transportFunc) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
 
-func devAuthorizer(t reporter) *authorizer {
-	key, err := base64.StdEncoding.DecodeString(testbed.DevAccount.Key)
+func devKey(t reporter) *sharedKey {
+	key, err := newSharedKey(testbed.DevAccount.Name, testbed.DevAccount.Key)
 	check(t, err)
-	return &authorizer{account: testbed.DevAccount.Name, key: key}
+	return key
 }
 
-// The SDK's order of headers is the real service's, which Azurite only resembles.
+// The signer must see in our request all that a typed client's own request would.
 func TestSignatureIsTheSDKs(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		var sent *http.Request
@@ -57,7 +56,11 @@ func TestSignatureIsTheSDKs(t *testing.T) {
 				sent.Header[strings.ToLower(name)] = values
 			}
 		}
-		wantEqual(t, "the signature", devAuthorizer(t).signature(sent), sent.Header.Get("Authorization"))
+		want := sent.Header.Get("Authorization")
+		sent.Header.Del("Authorization")
+		sent.Header.Del("Content-Length")
+		check(t, devKey(t).sign(sent))
+		wantEqual(t, "the signature", sent.Header.Get("Authorization"), want)
 	})
 }
 
@@ -69,7 +72,9 @@ func TestSourceSASIsTheSDKs(t *testing.T) {
 		Version: apiVersion, ContainerName: "c", BlobName: "a b/é%", Permissions: "r", ExpiryTime: now.Add(sourceSASLife).UTC(),
 	}.SignWithSharedKey(key)
 	check(t, err)
-	wantEqual(t, "the token", devAuthorizer(t).readSAS("c", "a b/é%", now).Encode(), want.Encode())
+	got, err := devKey(t).readSAS("c", "a b/é%", now)
+	check(t, err)
+	wantEqual(t, "the token", got, want.Encode())
 }
 
 func TestAnonymousReadsAPublicContainer(t *testing.T) {

@@ -1,77 +1,75 @@
 package azure
 
 import (
-	"cmp"
-	"crypto/hmac"
-	"crypto/sha256"
-	"encoding/base64"
-	"maps"
+	"context"
+	"errors"
 	"net/http"
-	"net/url"
-	"slices"
 	"strconv"
-	"strings"
 	"time"
+
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
+	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/blob"
+	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/sas"
 )
 
 // sourceSASLife outlasts one try by far, and so any error in the clock.
 const sourceSASLife = time.Hour
 
-// signature is the Shared Key scheme, which the SDK does not export.
-func (a *authorizer) signature(req *http.Request) string {
-	length := ""
-	if req.ContentLength > 0 {
-		length = strconv.FormatInt(req.ContentLength, 10)
-	}
-	h := req.Header
-	// The empty lines are standard headers that we never send.
-	lines := append(make([]string, 0, 16+len(h)),
-		req.Method, "", "", length, "", h.Get("Content-Type"), "", "", h.Get("If-Match"), h.Get("If-None-Match"), "", "")
-	fixed := len(lines)
-	for name, values := range h {
-		if strings.HasPrefix(name, "x-ms-") {
-			lines = append(lines, strings.ToLower(name)+":"+values[0])
-		}
-	}
-	slices.SortFunc(lines[fixed:], compareHeaders)
-	lines = append(lines, "/"+a.account+req.URL.EscapedPath())
-	query := req.URL.Query()
-	for _, name := range slices.Sorted(maps.Keys(query)) {
-		lines = append(lines, name+":"+query.Get(name))
-	}
-	return "SharedKey " + a.account + ":" + a.sign(lines)
+// sharedKey signs with the SDK, whose signer is reached only through a client's
+// pipeline. One call is stopped on its way into such a pipeline and kept. Each of
+// our requests goes on from there in its place, and turns back once it is signed.
+type sharedKey struct {
+	credential *blob.SharedKeyCredential
+	entry      *policy.Request
 }
 
-func (a *authorizer) sign(lines []string) string {
-	mac := hmac.New(sha256.New, a.key)
-	mac.Write([]byte(strings.Join(lines, "\n")))
-	return base64.StdEncoding.EncodeToString(mac.Sum(nil))
+type policyFunc func(*policy.Request) (*http.Response, error)
+
+func (f policyFunc) Do(r *policy.Request) (*http.Response, error) { return f(r) }
+
+func newSharedKey(account, key string) (*sharedKey, error) {
+	credential, err := blob.NewSharedKeyCredential(account, key)
+	if err != nil || key == "" {
+		return nil, errors.New("the account key is not base64; copy it again from the account's access keys")
+	}
+	k := &sharedKey{credential: credential}
+	keep := func(r *policy.Request) (*http.Response, error) {
+		k.entry = r
+		return nil, context.Canceled
+	}
+	turnBack := func(r *policy.Request) (*http.Response, error) { return &http.Response{Request: r.Raw()}, nil }
+	client, err := blob.NewClientWithSharedKeyCredential("https://unsent.invalid", credential, &blob.ClientOptions{ClientOptions: policy.ClientOptions{
+		Retry:            policy.RetryOptions{MaxRetries: -1},
+		PerCallPolicies:  []policy.Policy{policyFunc(keep)},
+		PerRetryPolicies: []policy.Policy{policyFunc(turnBack)},
+	}})
+	if err != nil {
+		return nil, err
+	}
+	if _, err := client.GetAccountInfo(context.Background(), nil); k.entry == nil {
+		return nil, err
+	}
+	return k, nil
 }
 
-// compareHeaders orders "name:value" lines as the service does, which is not by
-// byte: hyphens do not count, and an underscore comes before a digit.
-func compareHeaders(a, b string) int {
-	weight := func(c byte) int {
-		switch c {
-		case ':':
-			return 0
-		case '_':
-			return 1
-		}
-		return int(c)
+func (k *sharedKey) sign(req *http.Request) error {
+	if req.ContentLength > 0 { // the signer looks only here
+		req.Header["Content-Length"] = []string{strconv.FormatInt(req.ContentLength, 10)}
 	}
-	for ; ; a, b = a[1:], b[1:] {
-		a, b = strings.TrimLeft(a, "-"), strings.TrimLeft(b, "-")
-		if order := cmp.Compare(weight(a[0]), weight(b[0])); order != 0 || a[0] == ':' {
-			return order
-		}
+	call := k.entry.WithContext(context.Background()) // a copy
+	raw := call.Raw()
+	raw.Method, raw.URL, raw.Header = req.Method, req.URL, req.Header
+	signed, err := call.Next() //nolint:bodyclose // nothing was sent
+	if err == nil {
+		req.Header["Authorization"] = signed.Request.Header["Authorization"]
 	}
+	return err
 }
 
 // readSAS mints a token with which the service can read one blob for us.
-func (a *authorizer) readSAS(container, name string, now time.Time) url.Values {
-	expiry := now.Add(sourceSASLife).UTC().Format(time.RFC3339)
-	resource := "/blob/" + a.account + "/" + container + "/" + name
-	sig := a.sign([]string{"r", "", expiry, resource, "", "", "", apiVersion, "b", "", "", "", "", "", "", ""})
-	return url.Values{"sv": {apiVersion}, "sr": {"b"}, "sp": {"r"}, "se": {expiry}, "sig": {sig}}
+func (k *sharedKey) readSAS(container, name string, now time.Time) (string, error) {
+	token, err := sas.BlobSignatureValues{
+		Version: apiVersion, ContainerName: container, BlobName: name, Permissions: "r", ExpiryTime: now.Add(sourceSASLife).UTC(),
+	}.SignWithSharedKey(k.credential)
+	return token.Encode(), err
 }
