@@ -193,6 +193,20 @@ func TestDraftLargerThanTheCacheFailsIfItsBlocksAreLost(t *testing.T) {
 	m.Store.WantBlob("file", "good")
 }
 
+func TestDraftLargerThanTheCacheCanPatchItsHeader(t *testing.T) {
+	m := mountEmpty(t, "--cache-size-mb=8")
+	data := noise(1, 20*mib)
+	f := m.Create("file")
+	f.Write(data)
+	f.WriteAt(4, "length")
+	wantErr(t, "renaming it while blocks are dropped", syscall.Rename(m.Path("file"), m.Path("moved")), syscall.EBUSY)
+	f.Sync()
+	f.WriteAt(3*mib, "middle")
+	m.Rename("file", "moved")
+	f.Close()
+	m.Store.WantBlobs(map[string]string{"moved": patch(patch(data, 4, "length"), 3*mib, "middle")})
+}
+
 func TestCachesTogetherLeaveRoomOnTheirDisk(t *testing.T) {
 	disk := smallDisk(t, "size=40m,nr_inodes=200")
 	first := newBed(t)

@@ -16,23 +16,47 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"blobfused/internal/testbed"
 )
 
 var modelSeed = flag.Uint64("model.seed", 1, "the first seed of the tests against a local directory")
 
-func TestModelWithDefaults(t *testing.T)  { runModels(t) }
-func TestModelWithWriteBack(t *testing.T) { runModels(t, "--write-back") }
-func TestModelWithNoTimeout(t *testing.T) { runModels(t, "--file-cache-timeout-in-seconds=0") }
+func TestModelWithDefaults(t *testing.T)  { runModels(t, 10, nil) }
+func TestModelWithWriteBack(t *testing.T) { runModels(t, 20, nil, "--write-back") }
+func TestModelWithNoTimeout(t *testing.T) {
+	runModels(t, 30, nil, "--file-cache-timeout-in-seconds=0")
+}
+
+func TestModelWithLostReplies(t *testing.T) {
+	runModels(t, 40, func(m *model) {
+		if m.random.IntN(4) == 0 {
+			action := oneOf(m.random, testbed.DropReply, testbed.DropReply, testbed.Reset, testbed.CutBody(100))
+			m.mounts[0].Proxy.Inject(testbed.Rule{Skip: m.random.IntN(4), Times: 1, Do: action})
+		}
+	})
+}
+
+func TestModelWithWorkerKills(t *testing.T) {
+	kill := func(m *model) {
+		if m.random.IntN(40) == 0 {
+			m.steps = append(m.steps, "kill the worker")
+			m.mounts[0].Supervisor.KillWorker()
+		}
+	}
+	runModels(t, 50, kill)
+	runModels(t, 60, kill, "--write-back")
+}
 
 // runModels does the same random things to a mount and to a local directory,
-// and compares every result.
-func runModels(t *testing.T, flags ...string) {
+// and compares every result. disturb, unless nil, runs before each step.
+func runModels(t *testing.T, series uint64, disturb func(*model), flags ...string) {
 	flags = append(flags, "--cache-size-mb=24") // small enough to evict, and for files to span blocks
-	for i := range sized[uint64](2, 25) {
+	for i := range sized[uint64](1, 25) {
 		seed := *modelSeed + i
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			b := newBed(t)
-			m := &model{t: t, random: rand.New(rand.NewPCG(seed, 0)), mounts: [2]*Mount{b.Mount(flags...), b.Mount(flags...)}}
+			m := &model{t: t, random: rand.New(rand.NewPCG(seed, series)), mounts: [2]*Mount{b.Mount(flags...), b.Mount(flags...)}}
 			m.real.root, m.local.root = m.mounts[0].Dir, tempDir(t)
 			defer func() {
 				_ = errors.Join(m.real.closeAll(), m.local.closeAll()) // only a failure leaves any open
@@ -41,6 +65,9 @@ func runModels(t *testing.T, flags ...string) {
 				}
 			}()
 			for range 400 {
+				if disturb != nil {
+					disturb(m)
+				}
 				m.step()
 			}
 			m.settle()
@@ -160,6 +187,12 @@ func (m *model) stepOnOpenFile() {
 		m.both(fmt.Sprintf("file %d: open %q with %#x", slot, name, flags), func(s *side) (_ any, err error) {
 			s.files[slot], err = os.OpenFile(s.path(name), flags, 0o644)
 			return nil, err
+		})
+	case n < 1:
+		mode := oneOf[uint32](m.random, 0, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE)
+		on(fmt.Sprintf("fallocate %d at %d with %d", len(data), off, mode), func(f *os.File) (any, error) {
+			// Whether it moves mtime differs between local file systems too.
+			return nil, errors.Join(unix.Fallocate(int(f.Fd()), mode, off, int64(len(data))), unix.Futimes(int(f.Fd()), nil))
 		})
 	case n < 8:
 		on(fmt.Sprintf("write %d at %d", len(data), off), func(f *os.File) (any, error) { return unix.Pwrite(int(f.Fd()), data, off) })

@@ -1,6 +1,7 @@
 package test
 
 import (
+	"fmt"
 	"io"
 	"os"
 	"strings"
@@ -95,6 +96,25 @@ func TestUnlinkedNameCanBeUsedAgainWhileOpen(t *testing.T) {
 	old.Close()
 	m.WantFile("name", "new")
 	m.Store.WantBlobs(map[string]string{"name": "new"})
+}
+
+func TestUnnamedFileIsStoredOnlyOnceLinked(t *testing.T) {
+	eachSize(t, func(t *testing.T, data string) {
+		m := mountWith(t, map[string]string{"taken": "theirs"})
+		linked, dropped := m.Open(".", os.O_RDWR|unix.O_TMPFILE), m.Open(".", os.O_RDWR|unix.O_TMPFILE)
+		linked.Write(data)
+		dropped.Write(data)
+		dropped.Close()
+		link := func(name string) error {
+			return unix.Linkat(unix.AT_FDCWD, fmt.Sprint("/proc/self/fd/", linked.FD()), unix.AT_FDCWD, m.Path(name), unix.AT_SYMLINK_FOLLOW)
+		}
+		wantErr(t, "linking to a taken name", link("taken"), unix.EEXIST)
+		check(t, link("named"))
+		wantErr(t, "linking again", link("second"), unix.EPERM)
+		linked.Write("more")
+		linked.Close()
+		m.Store.WantBlobs(map[string]string{"taken": "theirs", "named": data + "more"})
+	})
 }
 
 func TestShellRedirectionUploadsOnceAndNeverEmpty(t *testing.T) {
