@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -26,6 +27,11 @@ type churner struct {
 	files map[string]string // by name below root
 	steps atomic.Int64
 	names int
+	notes []string // when each step began, and on what
+}
+
+func (c *churner) note(words ...any) {
+	c.notes = append(c.notes, time.Now().UTC().Format("15:04:05.000 ")+fmt.Sprintln(words...))
 }
 
 func (c *churner) path(name string) string { return c.mount.Path(filepath.Join(c.root, name)) }
@@ -73,6 +79,7 @@ func (c *churner) step() error {
 	if len(names) < 3 {
 		dir := c.newName()
 		name := filepath.Join(dir, c.newName())
+		c.note("create", name)
 		c.files[name] = c.content()
 		if err := os.Mkdir(c.path(dir), 0o755); err != nil {
 			return err
@@ -89,27 +96,30 @@ func (c *churner) step() error {
 		c.files[newName] = text
 		return os.Rename(c.path(from), c.path(to))
 	}
-	switch c.rand.IntN(7) {
-	case 0:
+	kinds := []string{"overwrite", "append", "rename", "rename directory", "save", "list", "remove"}
+	kind := kinds[c.rand.IntN(len(kinds))]
+	c.note(kind, name)
+	switch kind {
+	case "overwrite":
 		c.files[name] = c.content()
 		return c.write(name, os.O_TRUNC, c.files[name])
-	case 1:
+	case "append":
 		more := c.content()
 		c.files[name] += more
 		return c.write(name, os.O_APPEND, more)
-	case 2:
+	case "rename":
 		to := filepath.Join(dir, c.newName())
 		return move(name, to, to)
-	case 3:
+	case "rename directory":
 		to := c.newName()
 		return move(dir, to, filepath.Join(to, filepath.Base(name)))
-	case 4: // as an editor saves
+	case "save": // as an editor saves
 		c.files[name] = c.content()
 		if err := c.write(name+".tmp", os.O_CREATE|os.O_EXCL, c.files[name]); err != nil {
 			return err
 		}
 		return os.Rename(c.path(name+".tmp"), c.path(name))
-	case 5:
+	case "list":
 		entries, err := os.ReadDir(c.path("."))
 		if err == nil && len(entries) != len(names) {
 			return fmt.Errorf("%s lists %v, want the directories of %v", c.path("."), entries, names)
@@ -171,7 +181,10 @@ func TestChaos(t *testing.T) {
 		churners = append(churners, c)
 		repeat(func() error {
 			defer c.steps.Add(1)
-			return c.step()
+			if err := c.step(); err != nil {
+				return fmt.Errorf("%w, after:\n%s", err, tail(strings.Join(c.notes, ""), 30))
+			}
+			return nil
 		})
 	}
 	steps := func() (n int64) {
@@ -229,7 +242,9 @@ func TestChaos(t *testing.T) {
 		outages = append(outages, time.Duration(longest.Swap(0)))
 	}
 	cancel()
-	check(t, load.Wait())
+	if err := load.Wait(); err != nil {
+		t.Fatalf("%v\nthe containers hold %q and %q", err, a.Store.Names(), b.Store.Names())
+	}
 	outages = append(outages, time.Duration(longest.Load()))
 	diary.Close()
 
