@@ -32,8 +32,7 @@ type Proxy struct {
 	mu       sync.Mutex
 	link     Link
 	rules    []*Fault
-	layered  http.Handler // forward, wrapped in every layer
-	dropped  []string
+	layered  http.Handler  // forward, wrapped in every layer
 	hole     chan struct{} // non-nil during a black hole, and closed at its end
 	requests map[Kind]int
 	inFlight int
@@ -86,7 +85,7 @@ func (a *Azurite) NewProxyAt(address string) (*Proxy, error) {
 		Rewrite: func(r *httputil.ProxyRequest) {
 			// Host stays the proxy's: Azurite copies only from the host that it was called by.
 			r.Out.URL.Scheme, r.Out.URL.Host, r.Out.URL.RawQuery = target.Scheme, target.Host, r.In.URL.RawQuery
-			p.restoreHeaders(r.Out.Header)
+			lowerMetadataKeys(r.Out.Header)
 		},
 		Transport:    p.transport,
 		BufferPool:   &buffers,
@@ -126,22 +125,9 @@ func (p *Proxy) Use(layer func(next http.Handler) http.Handler) {
 	p.layered = layer(p.layered)
 }
 
-// DropHeader removes a header from every request. That breaks a shared-key
-// signature if the header is signed, so it suits clients with a SAS.
-func (p *Proxy) DropHeader(name string) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.dropped = append(p.dropped, name)
-}
-
-// restoreHeaders undoes net/http's capitals in metadata keys, which Azurite
+// lowerMetadataKeys undoes net/http's capitals in metadata keys, which Azurite
 // would store. The client's own capitals are lost by then.
-func (p *Proxy) restoreHeaders(h http.Header) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for _, name := range p.dropped {
-		h.Del(name)
-	}
+func lowerMetadataKeys(h http.Header) {
 	for name, values := range h {
 		if strings.HasPrefix(name, metaPrefix) {
 			delete(h, name)
