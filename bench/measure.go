@@ -125,6 +125,7 @@ func runOnce(ctx context.Context, timeout, limit time.Duration, w workload, s sy
 		if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 			err = fmt.Errorf("timed out after %s: %w", timeout, err)
 		}
+		err = t.explain(err)
 		err = errors.Join(err, t.close(cancel))
 	}()
 

@@ -89,7 +89,7 @@ func (t *trial) start(env []string, args ...string) error {
 	return nil
 }
 
-// until waits for a server to get ready, and quotes its log if it does not.
+// until waits for a server to get ready, unless one dies.
 func (t *trial) until(what string, ready func() bool) error {
 	for !ready() {
 		select {
@@ -99,10 +99,18 @@ func (t *trial) until(what string, ready func() bool) error {
 		case <-t.died:
 			go func() { t.died <- struct{}{} }() // for close
 		}
-		log, _ := os.ReadFile(filepath.Join(t.dir, "log"))
-		return fmt.Errorf("gave up waiting until %s: %s", what, lastLines(log))
+		return fmt.Errorf("gave up waiting until %s", what)
 	}
 	return nil
+}
+
+// explain adds the end of the servers' log, which goes with the trial's folder.
+func (t *trial) explain(err error) error {
+	log, _ := os.ReadFile(filepath.Join(t.dir, "log")) // the floor has none
+	if err == nil || len(log) == 0 || errors.Is(err, errOutlasted) {
+		return err
+	}
+	return fmt.Errorf("%w; its log ends: %s", err, lastLines(log))
 }
 
 // mount makes n mounts, taking the containers in turn. The floor gets plain folders.
