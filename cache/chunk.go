@@ -83,10 +83,14 @@ func (d *Draft) releaseLocked(k *chunk) {
 	}
 }
 
-// sumOf reads the checksum of a chunk from its file.
-func (d *Draft) sumOf(k *chunk) (sum uint32, err error) {
+// sumUnlocked reads the checksum of a chunk that nobody may change. It lets go
+// of Draft.mu meanwhile, so that a stat need not wait.
+func (d *Draft) sumUnlocked(k *chunk) (sum uint32, err error) {
+	local := k.Local
+	d.mu.Unlock()
+	defer d.mu.Lock()
 	err = d.c.drafts.With(d.fileOf(k), unix.O_RDONLY, func(f folder.File) error {
-		for _, s := range k.Local {
+		for _, s := range local {
 			if sum, err = checksum(sum, f, s.Start-k.Start, s.Len()); err != nil {
 				return err
 			}
@@ -96,7 +100,7 @@ func (d *Draft) sumOf(k *chunk) (sum uint32, err error) {
 	return sum, err
 }
 
-// drop deletes the first chunk that is worth it, since storage has its bytes.
+// drop deletes a chunk that is worth it, since storage has its bytes: the lowest, but the header last.
 func (d *Draft) drop(worth func(*chunk) bool) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -106,7 +110,7 @@ func (d *Draft) drop(worth func(*chunk) bool) bool {
 	var first *chunk
 	for _, k := range d.chunks {
 		promised := len(k.Dirty) > 0 && k.Start < d.head.Acked-1
-		if len(k.Local) > 0 && !promised && (first == nil || k.Start < first.Start) && worth(k) {
+		if len(k.Local) > 0 && !promised && (first == nil || uint64(k.Start-1) < uint64(first.Start-1)) && worth(k) {
 			first = k
 		}
 	}

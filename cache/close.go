@@ -31,15 +31,10 @@ func (d *Draft) Close(ctx context.Context) (err error) {
 		if k.Summed {
 			continue
 		}
-		// The gate and the pin keep the chunk still, so a stat need not wait for this.
-		still := *k
-		d.mu.Unlock()
-		still.Sum, err = d.sumOf(&still)
-		d.mu.Lock()
-		if err != nil {
+		if k.Sum, err = d.sumUnlocked(k); err != nil {
 			return err
 		}
-		k.Sum, k.Summed = still.Sum, true
+		k.Summed = true
 	}
 	d.head.Closed = time.Now()
 	return d.saveLocked(local...)
@@ -83,11 +78,4 @@ func (d *Draft) Secure() error {
 		return failure
 	}
 	return log.Sync()
-}
-
-// Protects says whether a change at off would destroy bytes that Secure promised.
-func (d *Draft) Protects(off int64) bool {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return off < d.head.Acked-1
 }

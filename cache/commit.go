@@ -25,9 +25,10 @@ type Occasion int
 const (
 	// Now is a close or fsync that waits for the result.
 	Now Occasion = iota
-	// AfterClose commits only if nothing was written since Close.
+	// AfterClose commits only if nothing was written since Close, and overwrites
+	// no blob that is surely newer than that.
 	AfterClose
-	// Late is AfterClose long after, so a blob written since is not overwritten.
+	// Late is AfterClose long after, and overwrites only a blob that is surely older.
 	Late
 )
 
@@ -41,12 +42,12 @@ func (d *Draft) Commit(ctx context.Context, when Occasion) (*azure.Blob, error) 
 	defer d.c.transfer()()
 	d.mu.Lock()
 	err := cmp.Or(d.verifyLocked(), d.usableLocked())
-	v, h, late := d.view, d.head, when == Late
+	v, h := d.view, d.head
 	d.mu.Unlock()
 	if err != nil || !h.Dirty || h.Orphan || when != Now && h.Closed.IsZero() {
 		return h.Base, err
 	}
-	a := attempt{Draft: d, view: v, force: h.Overwrite && h.BaseLen == 0 && !late}
+	a := attempt{Draft: d, view: v, force: h.Overwrite && h.BaseLen == 0 && when == Now}
 	if h.Base != nil {
 		a.etag = h.Base.ETag
 	}
@@ -55,7 +56,8 @@ func (d *Draft) Commit(ctx context.Context, when Occasion) (*azure.Blob, error) 
 		if b, err = a.run(ctx); err == nil {
 			return b, nil
 		}
-		if again, recoverErr := a.recover(ctx, err, late); recoverErr != nil {
+		d.c.noteStall(err)
+		if again, recoverErr := a.recover(ctx, err, when); recoverErr != nil {
 			return nil, recoverErr
 		} else if !again {
 			break
@@ -74,7 +76,7 @@ type attempt struct {
 }
 
 // recover prepares the next attempt, if the failure of the last allows one.
-func (a *attempt) recover(ctx context.Context, failure error, late bool) (again bool, err error) {
+func (a *attempt) recover(ctx context.Context, failure error, when Occasion) (again bool, err error) {
 	lost := errors.Is(failure, azure.ErrBlocksLost)
 	if !lost && !errors.Is(failure, azure.ErrChanged) {
 		return false, nil
@@ -95,12 +97,16 @@ func (a *attempt) recover(ctx context.Context, failure error, late bool) (again 
 		a.etag = etag
 		return true, nil
 	case etag != a.etag && !a.force:
-		// Last-Modified has whole seconds, so only a blob from an earlier one is surely older.
+		// Last-Modified has whole seconds.
+		newer := now != nil && now.Modified.After(h.Closed)
 		older := now == nil || now.Modified.Add(time.Second).Before(h.Closed)
-		if !h.Overwrite || late && !older {
+		if !h.Overwrite || when == AfterClose && newer || when == Late && !older {
 			return false, a.conflictLocked()
 		}
-		a.etag, a.standalone = etag, true
+		a.etag, a.standalone, a.blocks = etag, true, blockList{known: true}
+		if !lost {
+			return true, nil
+		}
 	case !lost:
 		return false, nil
 	}
@@ -190,7 +196,7 @@ func (a *attempt) committed(b *azure.Blob, blocks []azure.Block, ours bool) {
 	}
 	a.staging.abandon()
 	a.reader, a.blocks, a.staging.ids = nil, blockList{true, blocks}, nil
-	h.Base, h.BaseLen, h.Exclusive, h.Overtaken = b, h.Size, false, false
+	h.Base, h.BaseLen, h.Exclusive, h.Overtaken, h.Overwrite = b, h.Size, false, false, h.Truncated
 	h.Dirty, h.Blank, h.Tried, h.Dropped, h.Acked, h.Closed = false, false, false, false, 0, time.Time{}
 	_ = a.saveLocked(changed...) // a new worker that misses this knows the blob by its token
 }

@@ -36,6 +36,7 @@ type Container struct {
 
 	limit        atomic.Int64
 	hits, misses atomic.Int64
+	stalls       atomic.Int64 // uploads that gave up on storage
 
 	mu       sync.Mutex
 	used     int64

@@ -18,7 +18,9 @@ import (
 type Target struct {
 	Name string      `json:"name"`
 	Base *azure.Blob `json:"base,omitempty"` // the commit is conditional on it; nil if there is no blob
-	// Overwrite lets the last close win, as for a file opened with O_TRUNC.
+	// Overwrite lets the next commit win over other writers, and Truncated every
+	// later one too, as for a file opened with O_TRUNC.
+	Truncated bool `json:"truncated,omitempty"`
 	Overwrite bool `json:"overwrite,omitempty"`
 	Exclusive bool `json:"exclusive,omitempty"` // O_EXCL: a conflict is ErrExists
 }
@@ -161,6 +163,16 @@ func (d *Draft) Retarget(t Target, props azure.Props) error {
 	d.head.Target, d.head.Props, d.head.Tried = t, props, false
 	d.reader, d.blocks = nil, blockList{}
 	return d.saveDurablyLocked(unstaged...)
+}
+
+// Share makes every commit conditional that depends on stored bytes.
+func (d *Draft) Share() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if h := &d.head; h.Truncated {
+		h.Truncated, h.Overwrite = false, h.BaseLen == 0
+		_ = d.saveLocked() // the next record is then a snapshot, and has it
+	}
 }
 
 // saveDurablyLocked keeps a closed draft as safe as Close left it.

@@ -142,7 +142,9 @@ func (d *Draft) Truncate(ctx context.Context, size int64, overwrite bool) error 
 	}
 	h.Size, h.BaseLen = size, min(h.BaseLen, size)
 	h.Blank = h.Blank || size == 0
-	h.Overwrite = h.Overwrite || overwrite && !h.Exclusive
+	if overwrite && !h.Exclusive {
+		h.Overwrite, h.Truncated = true, true
+	}
 	d.touchLocked(time.Now())
 	err := d.saveLocked(cut...)
 	for _, k := range cut {

@@ -244,6 +244,14 @@ func (r *Reader) stat(ctx context.Context) (same bool, err error) {
 	return now.ETag == r.blob.ETag, nil
 }
 
+// Admit lets the view have b's cached bytes, as an earlier worker had found it may.
+func (v *View) Admit(b *azure.Blob) {
+	key, identity := keyOf(b), v.client.Identity()
+	v.c.mu.Lock()
+	defer v.c.mu.Unlock()
+	v.c.versions[key].allow(identity)
+}
+
 // holding returns how many of the blob's bytes are cached or on their way, and
 // whether our credential may have them.
 func (r *Reader) holding() (n int64, allowed bool) {

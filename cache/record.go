@@ -196,6 +196,7 @@ func (c *Container) loadDraft(id string, named map[string]bool) {
 }
 
 // verifyLocked checks a closed draft that may have been through a power loss.
+// Such a draft has no writer, and drops no chunk.
 func (d *Draft) verifyLocked() error {
 	if d.head.Damaged {
 		return fmt.Errorf("%q cannot be used: %s", d.head.Name, d.head.Kept)
@@ -203,11 +204,11 @@ func (d *Draft) verifyLocked() error {
 	if !d.unverified {
 		return nil
 	}
-	for _, k := range d.chunks {
+	for _, k := range d.sortedLocked() {
 		if len(k.Local) == 0 {
 			continue
 		}
-		if sum, err := d.sumOf(k); err != nil || !k.Summed || sum != k.Sum {
+		if sum, err := d.sumUnlocked(k); err != nil || !k.Summed || sum != k.Sum {
 			d.head.Kept, d.head.Damaged = "its bytes on local disk are damaged", true
 			_ = d.saveLocked() // else the next start finds it out again
 			return d.verifyLocked()

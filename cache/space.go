@@ -1,13 +1,17 @@
 package cache
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"blobfused/azure"
 )
 
 const (
@@ -19,6 +23,8 @@ const (
 	// up to these amounts.
 	floorBytes = 1 << 30
 	floorFiles = 10_000
+	// roomPatience is how long a writer waits for room while uploads are failing.
+	roomPatience = 40 * time.Second
 )
 
 // ErrNoSpace means that the cache is full of bytes that cannot be dropped.
@@ -155,7 +161,11 @@ func (d *Disk) evict(eligible func(*Container) bool) bool {
 // reserve is tryReserve for writers: it also drops blocks that are in storage
 // already, and waits for as long as a transfer may make room.
 func (c *Container) reserve(ctx context.Context, bytes, files int64) error {
+	began, stalls := time.Now(), c.stalls.Load()
 	for idle := 0; !c.tryReserve(bytes, files); {
+		if c.stalls.Load() != stalls && time.Since(began) > roomPatience {
+			return fmt.Errorf("the cache is full, and its uploads fail: %w", azure.ErrUnavailable)
+		}
 		freed, expected := c.shed()
 		if freed {
 			continue
@@ -183,17 +193,32 @@ func (c *Container) reserve(ctx context.Context, bytes, files int64) error {
 	return nil
 }
 
+func (c *Container) noteStall(err error) {
+	if errors.Is(err, azure.ErrUnavailable) {
+		c.stalls.Add(1)
+	}
+}
+
 // shed drops one chunk of a draft. If there is none, it says whether an upload
 // can be expected to make room.
 func (c *Container) shed() (freed, expected bool) {
 	drafts := c.allDrafts()
-	for _, worth := range []func(*chunk) bool{
-		func(k *chunk) bool { return len(k.Dirty) == 0 },
-		func(k *chunk) bool { return k.Block != "" && k.Start > 0 },
-		// Writers often go back to their file's header, so that goes last.
-		func(k *chunk) bool { return k.Block != "" && !c.transferring() },
-	} {
+	sizes := make(map[*Draft]int64, len(drafts))
+	for _, d := range drafts {
+		sizes[d] = d.State().Size
+	}
+	slices.SortFunc(drafts, func(a, b *Draft) int { return cmp.Compare(sizes[b], sizes[a]) })
+	// A staged chunk cannot be read back. So a large file pays first, and its
+	// header, which writers often go back to, and small files only as a last resort.
+	for round := range 3 {
+		if round == 2 && c.transferring() {
+			break
+		}
 		for _, d := range drafts {
+			large := sizes[d] > c.limit.Load()/2
+			worth := func(k *chunk) bool {
+				return len(k.Dirty) == 0 || k.Block != "" && (round == 1 && large && k.Start > 0 || round == 2)
+			}
 			if d.drop(worth) {
 				return true, false
 			}

@@ -69,6 +69,7 @@ func (d *Draft) stageLocked(k *chunk) {
 		id, err := d.send(ctx, v, name, func(id string) error {
 			return v.client.Stage(ctx, name, id, body{ctx, d, whole.Start}, whole.Len())
 		})
+		d.c.noteStall(err)
 		d.mu.Lock()
 		defer d.mu.Unlock()
 		k.sending = false
@@ -77,7 +78,8 @@ func (d *Draft) stageLocked(k *chunk) {
 		case err == nil && len(id) == len(azure.NewBlockID(d.head.IDLength)):
 			k.Block = id
 			_ = d.saveLocked(k) // a new worker that misses this sends the block again
-		case errors.Is(err, azure.ErrDenied), errors.Is(err, azure.ErrLeased), errors.Is(err, azure.ErrImmutable):
+		case errors.Is(err, azure.ErrDenied), errors.Is(err, azure.ErrLeased), errors.Is(err, azure.ErrImmutable),
+			errors.Is(err, azure.ErrChanged) && !d.head.Overwrite && !d.head.Tried:
 			s.failed, s.refused = err, err
 		default:
 			s.failed = err

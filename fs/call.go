@@ -19,6 +19,8 @@ const (
 	// patience is how long a call waits for storage that gives no sign of life. It
 	// backs up the deadline of each request, for calls that wait behind others.
 	patience = 40 * time.Second
+	// outageAfter is the silence from which a call that can do without storage does.
+	outageAfter = 2 * time.Second
 )
 
 var errSilent = fmt.Errorf("storage has not answered for %v: %w", patience, azure.ErrUnavailable)

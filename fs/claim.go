@@ -26,8 +26,8 @@ type claims struct {
 type claim struct {
 	kind     claimKind
 	names    []string
-	yield    context.CancelFunc // if set, asks the holder to give way
-	released chan struct{}      // nil if nobody waits
+	yield    func()        // if set, asks the holder to give way in an outage
+	released chan struct{} // nil if nobody waits
 }
 
 func below(name, dir string) bool {

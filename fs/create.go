@@ -67,8 +67,9 @@ func (o ops) Create(interrupt <-chan struct{}, in *fuse.CreateIn, name string, o
 		} else {
 			n = &node{Type: syscall.S_IFREG, Ino: tree.NewInode()}
 			exclusive := in.Flags&syscall.O_EXCL != 0
+			truncated := !exclusive && in.Flags&syscall.O_TRUNC != 0
 			d, err := c.view.NewDraft(
-				cache.Target{Name: c.name, Exclusive: exclusive, Overwrite: !exclusive && in.Flags&syscall.O_TRUNC != 0},
+				cache.Target{Name: c.name, Exclusive: exclusive, Overwrite: truncated, Truncated: truncated},
 				azure.Props{
 					Headers: azure.Headers{Type: azure.ContentType(name)},
 					Meta:    c.newMetaLocked(dir, syscall.S_IFREG|in.Mode&0o7777, 0, n.Ino),

@@ -65,6 +65,9 @@ func (c *call) lookup(segment string, out *fuse.EntryOut) (n *node, err error) {
 	e, asked, err := c.find(n != nil && c.o.Timeout > 0)
 	c.mu.Lock()
 	defer c.unlock()
+	if now, known := c.tree.Current(e); known { // another mount's news may have found no node
+		e = now
+	}
 	if n = dir.Child(segment); errors.Is(err, errOutage) && n != nil {
 		c.report("lookup", "", err)
 	} else if err != nil {
@@ -84,18 +87,17 @@ var errOutage = fmt.Errorf("files are shown as last seen, past the timeout: %w",
 // find looks up the call's name. If there is an old answer to fall back on, it
 // gives errOutage as soon as storage is silent, so that cached files stay readable.
 func (c *call) find(fallback bool) (tree.Entry, bool, error) {
-	const silence = 2 * time.Second
 	if e, ok := c.tree.Cached(c.name); ok {
 		return e, false, nil
 	}
-	if fallback && c.client.Silence() < silence {
-		ctx, cancel := context.WithTimeout(c, silence+time.Second)
+	if fallback && c.client.Silence() < outageAfter {
+		ctx, cancel := context.WithTimeout(c, outageAfter+time.Second)
 		defer cancel()
 		if e, asked, err := c.tree.Lookup(ctx, c.name); !errors.Is(err, context.DeadlineExceeded) {
 			return e, asked, err
 		}
 	}
-	if fallback && c.client.Silence() >= silence {
+	if fallback && c.client.Silence() >= outageAfter {
 		return tree.Entry{}, false, errOutage
 	}
 	return c.tree.Lookup(c, c.name)

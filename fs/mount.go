@@ -83,7 +83,6 @@ type Mount struct {
 	listings map[uint64]*listing          // by handle
 	burst    burst
 	streak   streak
-	unheard  error         // a late failure, for the next fsync
 	draining bool          // the connection has ended
 	refusal  error         // of an upload since then
 	settled  chan struct{} // closed when a draft or rename ends; nil if nobody waits

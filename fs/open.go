@@ -17,8 +17,6 @@ import (
 const (
 	// sameSyscall is how soon an OPEN follows the LOOKUP of its own path.
 	sameSyscall = time.Millisecond
-	// confirmPatience bounds what an open waits for a check that it can do without.
-	confirmPatience = 2 * time.Second
 	// openKillSuidgid is FUSE_OPEN_KILL_SUIDGID, in what go-fuse calls OpenIn.Mode.
 	openKillSuidgid = 1
 )
@@ -59,11 +57,21 @@ func (c *call) openLocked(n *node, write bool, out *fuse.OpenOut) error {
 	if b := n.Blob; write && b != nil && b.Type != "" {
 		return fmt.Errorf("it is a blob of type %s, and only block blobs can be written: %w", b.Type, azure.ErrImmutable)
 	}
+	if _, writers := n.Handles(); write && writers > 0 && c.table.Handle(c.id()) == nil {
+		shareLocked(n)
+	}
 	c.table.OpenHandle(c.id(), n, write)
 	if out.Fh, out.OpenFlags = c.id(), fuse.FOPEN_KEEP_CACHE; !write {
 		out.OpenFlags |= fuse.FOPEN_NOFLUSH
 	}
 	return nil
+}
+
+// shareLocked notes that a file has a writer that may not have used O_TRUNC.
+func shareLocked(n *node) {
+	if file := n.Live.file; file != nil {
+		file.draft.Share()
+	}
 }
 
 // confirm makes sure that a file about to be opened is still the version that we
@@ -80,10 +88,10 @@ func (c *call) confirm(n *node, write bool) error {
 			reader = c.readerLocked(n)
 		}
 	})
-	if reader == nil || !write && reader.Cached() || c.client.Silence() > confirmPatience {
+	if reader == nil || !write && reader.Cached() || c.client.Silence() > outageAfter {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(c, confirmPatience)
+	ctx, cancel := context.WithTimeout(c, outageAfter)
 	defer cancel()
 	var err error
 	if write {
@@ -161,7 +169,7 @@ func (c *call) read(buf []byte, off int64) ([]byte, error) {
 			c.unlock()
 			return nil, err
 		}
-		b, file := n.Blob, n.Live.file
+		b, file, first := n.Blob, n.Live.file, !n.Read && n.Live.file == nil
 		var readAt func(context.Context, []byte, int64) (int, error)
 		if file != nil {
 			readAt = file.draft.ReadAt
@@ -174,6 +182,12 @@ func (c *call) read(buf []byte, off int64) ([]byte, error) {
 		}
 		got, err := readAt(c, buf, off)
 		if err == nil {
+			if first && got > 0 {
+				c.locked(func() {
+					n.Read = true
+					c.table.Save(n)
+				})
+			}
 			return buf[:got], nil
 		}
 		again := errors.Is(err, azure.ErrChanged) && c.overtaken(n, b)
@@ -190,6 +204,9 @@ func (m *Mount) release(id uint64) {
 		if h := m.table.Handle(id); h != nil {
 			delete(m.listings, id)
 			m.table.CloseHandle(h)
+			if _, writers := h.Node.Handles(); h.Write && writers > 0 {
+				shareLocked(h.Node)
+			}
 			m.tendLocked(h.Node)
 			m.table.Collect(h.Node)
 		}

@@ -9,7 +9,6 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"blobfused/azure"
-	"blobfused/cache"
 	"blobfused/fs/internal/inode"
 	"blobfused/fs/internal/tree"
 )
@@ -39,7 +38,7 @@ func (c *call) remove(name string, kind claimKind, erase func(*node) error) erro
 	}
 	if err := erase(n); err != nil {
 		if !tree.Refused(err) {
-			c.tree.Doubt(c.name)
+			c.distrust(c.name)
 		}
 		return err
 	}
@@ -128,8 +127,9 @@ func (c *call) prepareToDrop(n *node) (*azure.Blob, error) {
 		c.o.Log.Warn("an open file that is being removed does not fit the cache, so reading it may fail", "name", b.Name)
 		return b, nil
 	}
-	file, err := c.beginEdit(n, edit{at: cache.MaxSize, keep: true})
+	file, err := c.beginEdit(n, true)
 	if err == nil {
+		c.afterwards = append(c.afterwards, file.draft.Pin())
 		err = file.draft.Detach(c, isOpen)
 	}
 	if file != nil {
@@ -156,6 +156,7 @@ func (c *call) emptyDir(n *node, name string) error {
 	marker, err := c.tree.Empty(c, name+"/")
 	if errors.Is(err, azure.ErrNotEmpty) {
 		c.tree.Wipe(name + "/") // the caller may have seen it empty
+		return syscall.ENOTEMPTY
 	}
 	if err != nil || marker == nil {
 		return err

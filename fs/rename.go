@@ -38,6 +38,9 @@ func (o ops) Rename(interrupt <-chan struct{}, in *fuse.RenameIn, oldName, newNa
 		if err := cmp.Or(c.writable(), fromErr, toErr); err != nil {
 			return err
 		}
+		if err := c.storeBeforeRename(fromSegment, in.Newdir, toSegment); err != nil {
+			return err
+		}
 		r := &rename{call: c, toSegment: toSegment, replace: in.Flags == 0}
 		_, release, err := c.claim(c, claim{kind: moving}, func() ([]string, error) {
 			r.fromDir, r.from, fromErr = c.childNameLocked(in.NodeId, fromSegment)
@@ -57,6 +60,25 @@ func (o ops) Rename(interrupt <-chan struct{}, in *fuse.RenameIn, oldName, newNa
 	})
 }
 
+// storeBeforeRename commits a file whose blob is out of date. The rename would
+// otherwise publish those old bytes under the new name.
+func (c *call) storeBeforeRename(from string, toDirID uint64, to string) error {
+	var n *node
+	c.locked(func() {
+		fromDir, toDir := c.table.Node(c.header.NodeId), c.table.Node(toDirID)
+		if fromDir == nil || toDir == nil || fromDir.Child(from) == nil || fromDir.Child(from).Live.file == nil {
+			return
+		}
+		if st := fromDir.Child(from).Live.file.draft.State(); st.Base != nil && (st.Closed || toDir.Child(to) != nil) {
+			n = fromDir.Child(from)
+		}
+	})
+	if n == nil {
+		return nil
+	}
+	return c.commit(n)
+}
+
 func (r *rename) run() error {
 	switch {
 	case r.source == nil:
@@ -72,8 +94,12 @@ func (r *rename) run() error {
 	}
 	changes, err := move()
 	if err != nil {
-		r.tree.Doubt(r.from)
-		r.tree.Doubt(r.to)
+		if _, untouched := err.(syscall.Errno); untouched && !errors.Is(err, syscall.EINTR) { //nolint:errorlint // a bare errno is our own refusal
+			r.tree.Doubt(r.from)
+			r.tree.Doubt(r.to)
+		} else {
+			r.distrust(r.from, r.to)
+		}
 		return err
 	}
 	r.announce(r, changes...)
@@ -108,11 +134,21 @@ func (r *rename) holdDraftLocked(n *node) error {
 
 func (r *rename) moveFile() (changes []news, err error) {
 	n := r.source
+	done := false
 	r.locked(func() {
-		if n.Live.file != nil {
+		if n.Live.file == nil {
+			return
+		}
+		// An earlier worker may have told the draft's journal, and not the inode table.
+		if done = n.Live.file.draft.State().Name == r.to; done {
+			r.logFault(r.relinkLocked())
+		} else {
 			err = r.holdDraftLocked(n)
 		}
 	})
+	if done {
+		return nil, nil
+	}
 	var src, old *azure.Blob
 	if err == nil {
 		src, err = r.currentBlob(n)

@@ -93,7 +93,7 @@ func (r *rename) followLocked(n *node, name string, b *azure.Blob, at time.Time)
 		st := n.Live.file.draft.State()
 		st.Name, st.Props.Meta = name, st.Props.Meta.WithInode(name, n.Ino)
 		r.logFault(n.Live.file.draft.Retarget(st.Target, st.Props))
-		return st.Dirty
+		return st.Dirty || st.Base != nil && st.Base.Name == name
 	default:
 		return false
 	}
@@ -157,10 +157,6 @@ func (r *rename) moveBlobs(known, moved map[string]*azure.Blob) error {
 	}})
 	if err == nil && r.replayed() {
 		err = r.findMoved(known, moved)
-	}
-	if errors.Is(err, tree.ErrSplit) {
-		r.tree.Wipe(r.from + "/")
-		r.tree.Wipe(r.to + "/")
 	}
 	r.locked(func() { r.endRenameLocked(journal, err, begun || errors.Is(err, tree.ErrSplit)) })
 	return err
@@ -253,11 +249,7 @@ func (m *Mount) finishRename(journal *cache.Draft, ours func() bool) {
 	ctx, cancel := context.WithCancel(m.ctx)
 	defer cancel()
 	st := journal.State()
-	want := &claim{kind: moving, names: []string{st.Name, st.RenameTo}}
-	if m.client.Silence() > 0 {
-		want.yield = cancel // in an outage, what is cached below must stay readable
-	}
-	release, err := m.claims.acquire(ctx, want)
+	release, err := m.claims.acquire(ctx, &claim{kind: moving, names: []string{st.Name, st.RenameTo}, yield: m.yielder(ctx, cancel)})
 	if err == nil {
 		defer release()
 	}

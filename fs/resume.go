@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"syscall"
+	"time"
 
 	"blobfused/cache"
 )
@@ -18,10 +19,13 @@ func (m *Mount) resume() {
 		if n.Draft != "" {
 			byDraft[n.Draft] = n
 		}
+		if n.Read && n.Blob != nil {
+			m.view.Admit(n.Blob)
+		}
 	}
 	m.adoptLocked(byDraft)
 	for _, n := range byDraft {
-		if n.Live.file == nil { // its draft was kept, or lost with the cache folder
+		if n.Draft != "" && n.Live.file == nil { // its draft was kept, or lost with the cache folder
 			if n.Draft = ""; n.Failure == 0 {
 				n.Failure = syscall.EIO
 			}
@@ -59,9 +63,26 @@ func (m *Mount) adoptLocked(byDraft map[string]*node) (adopted []*cache.Draft) {
 		if n.Live.file.late = true; st.Failed && n.Failure == 0 {
 			m.failLocked(n, errors.New("a write failed"))
 		}
+		if open, _ := n.Handles(); open > 0 && !st.Dirty {
+			m.holdForReplayLocked(n)
+		}
 		m.tendLocked(n)
 	}
 	return adopted
+}
+
+// holdForReplayLocked keeps the bytes that a cut-off unlink had copied for an open file.
+func (m *Mount) holdForReplayLocked(n *node) {
+	file := n.Live.file
+	file.users++
+	unpin := file.draft.Pin()
+	time.AfterFunc(resumeGrace, func() {
+		m.locked(func() {
+			unpin()
+			file.users--
+			m.tendLocked(n)
+		})
+	})
 }
 
 // Replay uploads the closed files, and finishes the renames, that the journal

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"syscall"
 	"time"
 
@@ -29,17 +30,30 @@ type draftState struct {
 	draft *cache.Draft
 	users int // edits and commits under way
 
-	timer *time.Timer        // starts the upload that nobody waits for
-	yield context.CancelFunc // ends it, if it is only retrying
-	late  bool               // an upload has failed, or the worker has changed
-	cause error              // of Node.Failure, if this worker saw it
+	timer *time.Timer // starts the upload that nobody waits for
+	yield func()      // set while it runs
+	late  bool        // an upload has failed, or the worker has changed
+	cause error       // of Node.Failure, if this worker saw it
 }
 
-// giveWay keeps an upload that is retrying in an outage from holding up a caller.
+// giveWay keeps an upload that nobody waits for from holding up a caller in an outage.
 func (f *draftState) giveWay() {
 	if f.yield != nil {
 		f.yield()
 	}
+}
+
+// yielder returns a function that has ctx cancelled once storage is silent. Any
+// sooner, a request that was cut off could still land after the next one.
+func (m *Mount) yielder(ctx context.Context, cancel context.CancelFunc) func() {
+	return sync.OnceFunc(func() {
+		go func() {
+			defer cancel()
+			for ctx.Err() == nil && m.client.Silence() < outageAfter {
+				time.Sleep(20 * time.Millisecond)
+			}
+		}()
+	})
 }
 
 // burst is the files that were closed lately without a rename.
@@ -73,7 +87,9 @@ func (m *Mount) detachLocked(n *node) {
 // what storage has instead.
 func (m *Mount) failLocked(n *node, cause error) {
 	n.Failure = errnoOf(cause)
-	m.table.Save(n)
+	if m.table.Save(n); errors.Is(cause, azure.ErrChanged) {
+		m.tree.Doubt(m.blobNameLocked(n))
+	}
 	if file := n.Live.file; file != nil {
 		file.cause = cause
 		file.draft.Fail(cause)
@@ -112,7 +128,8 @@ func (m *Mount) tendLocked(n *node) {
 // that has filled the cache itself would keep every later write out.
 func (m *Mount) worthKeeping(n *node) bool {
 	bytes := n.Live.file.draft.DiskUse()
-	return bytes > 0 && (n.Failure != syscall.ENOSPC || bytes <= m.view.Capacity()/4)
+	filled := n.Failure == syscall.ENOSPC || n.Live.file.draft.State().Dropped
+	return bytes > 0 && (!filled || bytes <= m.view.Capacity()/4)
 }
 
 func (m *Mount) delayLocked(n *node) time.Duration {
@@ -166,14 +183,41 @@ func (c *call) commit(n *node) (err error) {
 	}
 }
 
+// uploadClosed comes before a change to a file whose close was answered from
+// local disk. The change reopens the draft, and a machine that is lost then would
+// not publish it, so the closed file goes up first, unless storage is silent.
+func (c *call) uploadClosed(n *node, file *draftState) error {
+	for started := false; ; started = true {
+		if st := file.draft.State(); !st.Closed || !st.Acked || st.Size == 0 || st.Orphan || st.Kept != "" {
+			return nil
+		}
+		failed := false
+		c.locked(func() {
+			if failed = file.yield == nil && (started || n.Live.file != file); !failed && file.yield == nil {
+				c.uploadLocked(n, nil)
+			}
+			file.giveWay()
+		})
+		if failed || c.client.Silence() >= outageAfter {
+			return nil
+		}
+		select {
+		case <-time.After(2 * time.Millisecond):
+		case <-c.Done():
+			return context.Cause(c)
+		}
+	}
+}
+
 // uploadLocked starts a commit. result is nil if nobody waits for it.
 func (m *Mount) uploadLocked(n *node, result chan<- error) {
 	file := n.Live.file
 	ctx, cancel := context.WithCancel(m.ctx)
 	want, when := claim{kind: changing}, cache.Now
 	if result == nil {
-		if when = cache.AfterClose; file.late {
-			when, want.yield, file.yield = cache.Late, cancel, cancel
+		file.yield = m.yielder(ctx, cancel)
+		if when, want.yield = cache.AfterClose, file.yield; file.late {
+			when = cache.Late
 		}
 	}
 	file.users++
@@ -271,10 +315,15 @@ func (m *Mount) refuseLocked(n *node, cause error, unheard bool) {
 		m.tree.Doubt(name)
 	}
 	if unheard {
-		m.unheard = fmt.Errorf("the upload of %q had failed: %w", name, cause)
+		m.table.SetUnheard(errnoOf(cause))
 	}
 	n.Failure = errnoOf(cause)
 	m.supersedeLocked(n)
+	if d := n.Live.file.draft; !unheard && d.State().Size == 0 { // such as a lock file that lost its race
+		m.detachLocked(n)
+		d.Discard()
+		return
+	}
 	m.keepLocked(n, cause)
 }
 

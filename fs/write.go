@@ -22,22 +22,24 @@ func (o ops) Write(interrupt <-chan struct{}, in *fuse.WriteIn, data []byte) (ui
 		if in.Offset > uint64(cache.MaxSize-len(data)) {
 			return syscall.EFBIG
 		}
-		return c.edit(n, edit{at: int64(in.Offset), keep: true, write: true, unprivileged: in.WriteFlags&fuse.WRITE_KILL_SUIDGID != 0},
+		return c.edit(n, edit{keep: true, write: true, unprivileged: in.WriteFlags&fuse.WRITE_KILL_SUIDGID != 0},
 			func(d *cache.Draft) error { return d.WriteAt(c, data, int64(in.Offset)) })
 	})
 }
 
 // edit describes a change of a file's bytes.
 type edit struct {
-	at           int64 // the first byte that it may destroy
-	keep         bool  // it needs the old bytes
-	write        bool  // its failure leaves the file incomplete
-	unprivileged bool  // it clears the setuid bit
+	keep         bool // it needs the old bytes
+	write        bool // its failure leaves the file incomplete
+	unprivileged bool // it clears the setuid bit
 }
 
 // edit runs change on the file's draft, which it starts if there is none.
 func (c *call) edit(n *node, e edit, change func(*cache.Draft) error) error {
-	file, err := c.beginEdit(n, e)
+	file, err := c.beginEdit(n, e.keep)
+	if err == nil && c.o.WriteBack {
+		err = c.uploadClosed(n, file)
+	}
 	if err == nil {
 		err = change(file.draft)
 	}
@@ -52,7 +54,7 @@ func (c *call) edit(n *node, e edit, change func(*cache.Draft) error) error {
 		if e.unprivileged {
 			err = c.dropPrivilegeLocked(n)
 		}
-	case e.write && n.Failure == 0:
+	case e.write && n.Failure == 0 && errnoOf(err) != syscall.EINTR: // a writer that is killed just stops
 		c.failLocked(n, err)
 	}
 	c.tendLocked(n)
@@ -60,7 +62,7 @@ func (c *call) edit(n *node, e edit, change func(*cache.Draft) error) error {
 }
 
 // beginEdit returns the file's draft with one more user, unless it returns nil.
-func (c *call) beginEdit(n *node, e edit) (file *draftState, err error) {
+func (c *call) beginEdit(n *node, keep bool) (file *draftState, err error) {
 	if err := c.writable(); err != nil {
 		return nil, err
 	}
@@ -78,16 +80,12 @@ func (c *call) beginEdit(n *node, e edit) (file *draftState, err error) {
 		}
 		c.locked(func() {
 			if n.Live.file == nil && n.Failure == 0 {
-				err = c.startDraftLocked(n, e.keep)
+				err = c.startDraftLocked(n, keep)
 			}
 			if err == nil {
 				use()
 			}
 		})
-	}
-	// A close that was answered from local disk stays true until the upload.
-	if err == nil && c.o.WriteBack && file.draft.Protects(e.at) {
-		err = c.commit(n)
 	}
 	return file, err
 }
@@ -124,7 +122,7 @@ func (m *Mount) dropPrivilegeLocked(n *node) error {
 
 // truncate sets a file's size. opening says that it is for O_TRUNC.
 func (c *call) truncate(n *node, size int64, opening, unprivileged bool) error {
-	return c.edit(n, edit{at: size, keep: size > 0, unprivileged: unprivileged},
+	return c.edit(n, edit{keep: size > 0, unprivileged: unprivileged},
 		func(d *cache.Draft) error { return d.Truncate(c, size, opening) })
 }
 
@@ -135,7 +133,9 @@ func (c *call) resize(n *node, size int64, unprivileged bool) (err error) {
 	var writers int
 	c.locked(func() {
 		_, old, _ = c.storedLocked(n)
-		_, writers = n.Handles()
+		if _, writers = n.Handles(); c.table.Handle(c.id()) != nil {
+			writers-- // the first run's own
+		}
 		if b := n.Blob; b != nil && b.Type != "" {
 			err = azure.ErrImmutable
 		} else if _, named := c.pathLocked(n); !named && writers == 0 {
@@ -150,7 +150,7 @@ func (c *call) resize(n *node, size int64, unprivileged bool) (err error) {
 	case writers > 0:
 		return c.truncate(n, size, false, unprivileged)
 	}
-	if err := c.confirm(n, true); errors.Is(err, azure.ErrChanged) {
+	if err := c.confirm(n, true); !c.replayed() && errors.Is(err, azure.ErrChanged) {
 		return syscall.ESTALE
 	}
 	c.locked(func() { c.table.OpenHandle(c.id(), n, true) })
@@ -175,7 +175,7 @@ func (o ops) Fallocate(interrupt <-chan struct{}, in *fuse.FallocateIn) fuse.Sta
 		c.locked(func() { _, size, _ = c.storedLocked(n) })
 		start, end := int64(in.Offset), int64(in.Offset+in.Length)
 		if in.Mode&zeroing != 0 && start < size {
-			err = c.edit(n, edit{at: start, keep: true, write: true}, func(d *cache.Draft) (err error) {
+			err = c.edit(n, edit{keep: true, write: true}, func(d *cache.Draft) (err error) {
 				zeros := make([]byte, 256<<10)
 				for off := start; off < min(end, size) && err == nil; off += int64(len(zeros)) {
 					err = d.WriteAt(c, zeros[:min(int64(len(zeros)), min(end, size)-off)], off)
@@ -245,7 +245,11 @@ func (o ops) Fsync(interrupt <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
 		if err == nil && !n.IsDir() {
 			err = c.commit(n)
 		}
-		c.locked(func() { err, c.unheard = cmp.Or(err, c.unheard), nil })
+		c.locked(func() {
+			if unheard := c.table.SetUnheard(0); unheard != 0 && err == nil {
+				err = unheard
+			}
+		})
 		return err
 	})
 }

@@ -17,6 +17,7 @@ const (
 	tagClose
 	tagNames
 	tagLastID
+	tagUnheard
 )
 
 func bit(b bool) uint64 {
@@ -36,7 +37,7 @@ func (t *Table[L]) Save(n *Node[L]) {
 		parent = n.parent.ID
 	}
 	b := n.Blob
-	t.log.add(tagNode, n.ID, parent, n.Ino, uint64(n.Type), n.lookups, bit(n.Removed), uint64(n.Failure), bit(b != nil))
+	t.log.add(tagNode, n.ID, parent, n.Ino, uint64(n.Type), n.lookups, bit(n.Removed), bit(n.Read), uint64(n.Failure), bit(b != nil))
 	t.log.text(n.name, n.Draft)
 	if b == nil {
 		return
@@ -52,6 +53,11 @@ func (t *Table[L]) Save(n *Node[L]) {
 
 func (t *Table[L]) saveHandle(h *Handle[L]) { t.log.add(tagOpen, h.ID, h.Node.ID, bit(h.Write)) }
 
+func (t *Table[L]) saveNames(h *Handle[L], from int) {
+	t.log.add(tagNames, h.ID, uint64(from), uint64(len(h.Names)-from))
+	t.log.text(h.Names[from:]...)
+}
+
 // Flush writes the changes so far as one step. It must precede the reply that
 // tells the kernel of them.
 func (t *Table[L]) Flush() error {
@@ -66,7 +72,7 @@ func (t *Table[L]) Flush() error {
 	}
 	l.pending = nil
 	start := l.end
-	l.add(tagLastID, t.lastID)
+	l.add(tagLastID, t.lastID, tagUnheard, uint64(t.unheard))
 	for _, n := range t.nodes {
 		if t.Save(n); len(l.pending) > slack {
 			if err := l.write(); err != nil {
@@ -76,7 +82,7 @@ func (t *Table[L]) Flush() error {
 	}
 	for _, h := range t.handles {
 		t.saveHandle(h)
-		t.List(h, 0, h.Names)
+		t.saveNames(h, 0)
 	}
 	if err := l.write(); err != nil {
 		return err
@@ -115,7 +121,7 @@ func (t *Table[L]) apply(d *decoder, parents map[uint64]uint64) {
 			t.nodes[id], t.lastID = n, max(t.lastID, id)
 		}
 		parents[id], n.Ino, n.Type, n.lookups = d.number(), d.number(), uint32(d.number()), d.number()
-		n.Removed, n.Failure = d.number() != 0, syscall.Errno(d.number())
+		n.Removed, n.Read, n.Failure = d.number() != 0, d.number() != 0, syscall.Errno(d.number())
 		hasBlob := d.number() != 0
 		if n.name, n.Draft, n.Blob = d.text(), d.text(), nil; hasBlob {
 			n.Blob = d.blob()
@@ -145,6 +151,8 @@ func (t *Table[L]) apply(d *decoder, parents map[uint64]uint64) {
 		}
 	case tagLastID:
 		t.lastID = max(t.lastID, id)
+	case tagUnheard:
+		t.unheard = syscall.Errno(id)
 	default:
 		d.bad = true
 	}

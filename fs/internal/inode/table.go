@@ -26,6 +26,7 @@ type Node[L any] struct {
 	Blob    *azure.Blob // the version that it stands for; nil for a bare prefix or a new file
 	Draft   string
 	Removed bool          // unlinked here, as opposed to replaced by someone else
+	Read    bool          // the mount has been allowed to read the blob
 	Failure syscall.Errno // why its bytes were refused
 
 	Live L
@@ -73,6 +74,7 @@ type Table[L any] struct {
 	inos    map[uint64]*Node[L] // of nodes with a name
 	handles map[uint64]*Handle[L]
 	lastID  uint64
+	unheard syscall.Errno
 	log     log
 }
 
@@ -198,6 +200,13 @@ func (t *Table[L]) CloseAll() {
 // List keeps the first keep of a directory handle's names, and appends more.
 func (t *Table[L]) List(h *Handle[L], keep int, more []string) {
 	h.Names = append(h.Names[:keep], more...)
-	t.log.add(tagNames, h.ID, uint64(keep), uint64(len(more)))
-	t.log.text(more...)
+	t.saveNames(h, keep)
+}
+
+// SetUnheard stores the failure that the next fsync is to report, and returns the one before.
+func (t *Table[L]) SetUnheard(errno syscall.Errno) (old syscall.Errno) {
+	if old, t.unheard = t.unheard, errno; old != errno {
+		t.log.add(tagUnheard, uint64(errno))
+	}
+	return old
 }

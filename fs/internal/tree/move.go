@@ -176,11 +176,36 @@ func (t *Tree) moveBlobs(ctx context.Context, m DirMove, blobs []*azure.Blob) er
 	if err == nil {
 		return nil
 	}
-	copies = slices.DeleteFunc(copies, func(b *azure.Blob) bool { return b == nil })
-	if deleted == 0 && Refused(err) && m.Before.IsZero() && errors.Join(t.client.DeleteAll(ctx, copies)...) == nil {
+	if deleted == 0 && Refused(err) && m.Before.IsZero() && t.undoCopies(ctx, blobs, copies, err) {
 		return err
 	}
 	return fmt.Errorf("%w: %w", ErrSplit, err)
+}
+
+// undoCopies takes back the copies of a rename that was refused. It leaves them
+// at any sign of someone else's hand: another machine may be making the same
+// rename, take our copies for its own, and delete their sources.
+func (t *Tree) undoCopies(ctx context.Context, sources, copies []*azure.Blob, cause error) bool {
+	var made []*azure.Blob
+	var check errgroup.Group
+	check.SetLimit(maxCopies)
+	for i, b := range copies {
+		if b == nil {
+			continue
+		}
+		if errors.Is(cause, azure.ErrChanged) {
+			return false
+		}
+		made = append(made, b)
+		check.Go(func() error {
+			now, err := t.client.Stat(ctx, sources[i].Name)
+			if err == nil && now.ETag != sources[i].ETag {
+				return azure.ErrChanged
+			}
+			return err
+		})
+	}
+	return check.Wait() == nil && errors.Join(t.client.DeleteAll(ctx, made)...) == nil
 }
 
 // Empty asks storage whether a directory holds nothing. If so, it returns the

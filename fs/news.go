@@ -1,0 +1,131 @@
+package fs
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"blobfused/azure"
+	"blobfused/fs/internal/tree"
+)
+
+// news is a change that one mount has made in storage.
+type news struct {
+	tree.Entry
+	was *azure.Blob // set if only the metadata of this version changed
+}
+
+// announce makes changes show in every mount of the container before the call
+// that made them returns. The caller has recorded them in the tree, and applied
+// them to its own nodes.
+func (m *Mount) announce(ctx context.Context, changes ...news) {
+	var sent []<-chan struct{}
+	for _, peer := range m.group.shared.mounts(m.group) {
+		if peer == m {
+			continue
+		}
+		peer.locked(func() {
+			for _, change := range changes {
+				if done := peer.hearLocked(change); done != nil {
+					sent = append(sent, done)
+				}
+			}
+		})
+	}
+	if len(sent) == 0 {
+		return
+	}
+	// A peer's kernel takes the directory's lock for this, and its holder may be
+	// waiting for us in turn. Past the wait, its opens of the old node fail with
+	// ESTALE, on which the kernel looks the name up again.
+	ctx, cancel := context.WithTimeout(ctx, 250*time.Millisecond)
+	defer cancel()
+	for _, done := range sent {
+		select {
+		case <-done:
+		case <-ctx.Done():
+		}
+	}
+}
+
+// hearLocked applies another's change. It returns a channel that is closed once
+// the kernel has been told, or nil.
+func (m *Mount) hearLocked(change news) <-chan struct{} {
+	if root := m.root(); change.Name == m.rootName() && change.Blob != nil {
+		m.setRootLocked(change.Entry)
+		m.notifier.attr(root.ID)
+		return nil
+	}
+	dir, n := m.findLocked(change.Name)
+	if dir == nil {
+		return nil
+	}
+	if change.was == nil && (n == nil || !change.Exists()) {
+		dir.Live.touched = change.At
+		m.notifier.attr(dir.ID)
+	}
+	switch {
+	case n == nil || change.At.Before(n.Live.at):
+	case m.unsavedLocked(n):
+		if n.IsDir() && !change.Dir {
+			return m.distrustLocked(n)
+		}
+	case n.IsDir() && change.Dir, change.was != nil && n.Live.file == nil && sameVersion(n.Blob, change.was):
+		m.setBlobLocked(n, change.Blob, change.At)
+		n.Live.ctime, n.Live.touched = change.At, time.Time{}
+		m.notifier.attr(n.ID)
+	case n.IsDir() || !sameVersion(n.Blob, change.Blob):
+		return m.supersedeLocked(n)
+	}
+	return nil
+}
+
+// findLocked returns the nodes that a blob name and its directory have, or nil.
+func (m *Mount) findLocked(name string) (dir, n *node) {
+	rest, inside := strings.CutPrefix(name, m.o.Scope.Prefix)
+	if !inside {
+		return nil, nil
+	}
+	n = m.root()
+	for segment := range strings.SplitSeq(rest, "/") {
+		if n == nil {
+			return nil, nil
+		}
+		dir, n = n, n.Child(segment)
+	}
+	return dir, n
+}
+
+// distrust has every mount of the container ask storage again about these names
+// and all below them, after a change that failed part way.
+func (m *Mount) distrust(names ...string) {
+	for _, name := range names {
+		m.tree.Doubt(name)
+		m.tree.Wipe(name + "/")
+		for _, peer := range m.group.shared.mounts(m.group) {
+			peer.locked(func() {
+				if _, n := peer.findLocked(name); n != nil {
+					peer.distrustLocked(n)
+				}
+			})
+		}
+	}
+}
+
+// distrustLocked returns a channel that is closed once the kernel has been told, or nil.
+func (m *Mount) distrustLocked(top *node) (done <-chan struct{}) {
+	var files []*node
+	walkLocked(top, "", func(n *node, _ string) {
+		if n.Live.at = (time.Time{}); !n.IsDir() && !m.unsavedLocked(n) {
+			files = append(files, n)
+		}
+	})
+	for _, n := range files {
+		if open, _ := n.Handles(); open == 0 && !m.o.ReadOnly {
+			done = m.supersedeLocked(n)
+		} else { // it may well be unchanged, and is in use
+			done = m.notifier.entry(name{n.ID, n.Parent().ID, n.Name(), false})
+		}
+	}
+	return done
+}
