@@ -141,7 +141,7 @@ func (d *Draft) Truncate(ctx context.Context, size int64, overwrite bool) error 
 		h.Dropped = h.Dropped || k.dropped()
 	}
 	h.Size, h.BaseLen = size, min(h.BaseLen, size)
-	h.Blank = h.Blank || size == 0
+	h.Blank = size == 0
 	if overwrite && !h.Exclusive {
 		h.Overwrite, h.Truncated = true, true
 	}

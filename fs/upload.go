@@ -187,13 +187,14 @@ func (c *call) commit(n *node) (err error) {
 // local disk. The change reopens the draft, and a machine that is lost then would
 // not publish it, so the closed file goes up first, unless storage is silent.
 func (c *call) uploadClosed(n *node, file *draftState) error {
-	for started := false; ; started = true {
+	for started := false; ; {
 		if st := file.draft.State(); !st.Closed || !st.Acked || st.Size == 0 || st.Orphan || st.Kept != "" {
 			return nil
 		}
 		failed := false
 		c.locked(func() {
 			if failed = file.yield == nil && (started || n.Live.file != file); !failed && file.yield == nil {
+				started = true
 				c.uploadLocked(n, nil)
 			}
 			file.giveWay()
