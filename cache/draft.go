@@ -105,6 +105,7 @@ type State struct {
 	Blank     bool // it was emptied or created, and not written since
 	Closed    bool // nothing was written since Close
 	Acked     bool // it holds bytes of a closed file that are not in storage
+	Tried     bool // a commit was sent, and its fate is unknown
 	UsesBase  bool
 	Dropped   bool   // some bytes are only in blocks staged under Name
 	Failed    bool   // a write failed, so it must never be published
@@ -125,7 +126,7 @@ func (d *Draft) State() State {
 		Target: h.Target, Props: h.Props, Size: h.Size, Mtime: h.Time,
 		Dirty: h.Dirty, Blank: h.Blank, Closed: !h.Closed.IsZero(), Acked: h.Acked > 0, UsesBase: h.BaseLen > 0,
 		Dropped: h.Dropped, Failed: h.Failed != "", Orphan: h.Orphan,
-		Overtaken: h.Overtaken, Gone: d.gone, Kept: h.Kept, RenameTo: h.RenameTo,
+		Overtaken: h.Overtaken, Tried: h.Tried, Gone: d.gone, Kept: h.Kept, RenameTo: h.RenameTo,
 	}
 }
 

@@ -41,9 +41,7 @@ func (o ops) Lookup(interrupt <-chan struct{}, in *fuse.InHeader, name string, o
 // cached in the kernel, so that another mount's new file needs no notification.
 func (c *call) lookup(segment string, out *fuse.EntryOut) (n *node, err error) {
 	c.locked(func() {
-		if dir := c.table.Node(c.header.NodeId); dir != nil {
-			n = dir.Child(segment)
-		}
+		n = c.childLocked(c.header.NodeId, segment)
 		if n != nil && (time.Since(n.Live.at) < c.o.Timeout || !n.IsDir() && c.unsavedLocked(n)) {
 			c.giveLocked(n, out)
 		} else {

@@ -58,6 +58,13 @@ func (m *Mount) prefixLocked(dir *node) (string, error) {
 	return name + "/", nil
 }
 
+func (m *Mount) childLocked(dirID uint64, segment string) *node {
+	if dir := m.table.Node(dirID); dir != nil {
+		return dir.Child(segment)
+	}
+	return nil
+}
+
 func (m *Mount) childNameLocked(dirID uint64, segment string) (dir *node, name string, err error) {
 	if dir = m.table.Node(dirID); dir == nil {
 		return nil, "", syscall.ESTALE

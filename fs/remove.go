@@ -27,6 +27,9 @@ func (c *call) remove(name string, kind claimKind, erase func(*node) error) erro
 	if err = cmp.Or(c.writable(), err); err != nil {
 		return err
 	}
+	if err := c.storeFirst(c.header.NodeId, segment, inDoubt); err != nil {
+		return err
+	}
 	dir, release, err := c.claimChild(kind, segment)
 	if err != nil {
 		return err

@@ -60,23 +60,18 @@ func (o ops) Rename(interrupt <-chan struct{}, in *fuse.RenameIn, oldName, newNa
 	})
 }
 
-// storeBeforeRename commits a file whose blob is out of date. The rename would
-// otherwise publish those old bytes under the new name.
-func (c *call) storeBeforeRename(from string, toDirID uint64, to string) error {
-	var n *node
-	c.locked(func() {
-		fromDir, toDir := c.table.Node(c.header.NodeId), c.table.Node(toDirID)
-		if fromDir == nil || toDir == nil || fromDir.Child(from) == nil || fromDir.Child(from).Live.file == nil {
-			return
-		}
-		if st := fromDir.Child(from).Live.file.draft.State(); st.Base != nil && (st.Closed || toDir.Child(to) != nil) {
-			n = fromDir.Child(from)
-		}
-	})
-	if n == nil {
-		return nil
+// storeBeforeRename commits the files that a rename must find in storage as they
+// are here. A blob that is out of date would be published under the new name.
+func (c *call) storeBeforeRename(from string, toDir uint64, to string) error {
+	var victim *node
+	c.locked(func() { victim = c.childLocked(toDir, to) })
+	if err := c.storeFirst(toDir, to, inDoubt); err != nil {
+		return err
 	}
-	return c.commit(n)
+	return c.storeFirst(c.header.NodeId, from, func(n *node, st cache.State) bool {
+		itself := n.Parent().ID == c.header.NodeId
+		return inDoubt(n, st) || itself && st.Base != nil && (st.Closed || victim != nil)
+	})
 }
 
 func (r *rename) run() error {

@@ -160,56 +160,6 @@ func (m *Mount) hastenLocked(n *node) {
 	}
 }
 
-// commit stores a file's draft, and waits for that. The upload goes on if the
-// caller leaves.
-func (c *call) commit(n *node) (err error) {
-	result := make(chan error, 1)
-	c.locked(func() {
-		switch file := n.Live.file; {
-		case n.Failure != 0:
-			result <- n.Failure
-		case file == nil || !file.draft.State().Dirty:
-			result <- nil
-		default:
-			c.name = file.draft.State().Name
-			c.uploadLocked(n, result)
-		}
-	})
-	select {
-	case err = <-result:
-		return err
-	case <-c.Done():
-		return context.Cause(c)
-	}
-}
-
-// uploadClosed comes before a change to a file whose close was answered from
-// local disk. The change reopens the draft, and a machine that is lost then would
-// not publish it, so the closed file goes up first, unless storage is silent.
-func (c *call) uploadClosed(n *node, file *draftState) error {
-	for started := false; ; {
-		if st := file.draft.State(); !st.Closed || !st.Acked || st.Size == 0 || st.Orphan || st.Kept != "" {
-			return nil
-		}
-		failed := false
-		c.locked(func() {
-			if failed = file.yield == nil && (started || n.Live.file != file); !failed && file.yield == nil {
-				started = true
-				c.uploadLocked(n, nil)
-			}
-			file.giveWay()
-		})
-		if failed || c.client.Silence() >= outageAfter {
-			return nil
-		}
-		select {
-		case <-time.After(2 * time.Millisecond):
-		case <-c.Done():
-			return context.Cause(c)
-		}
-	}
-}
-
 // uploadLocked starts a commit. result is nil if nobody waits for it.
 func (m *Mount) uploadLocked(n *node, result chan<- error) {
 	file := n.Live.file
