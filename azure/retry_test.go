@@ -136,6 +136,31 @@ func TestSlowUploadIsNoStall(t *testing.T) {
 	wantEqual(t, "tries", b.pool.Requests()["put_block"], 1)
 }
 
+func TestUploadBehindMovingOnesIsNoStall(t *testing.T) {
+	t.Parallel()
+	const stall = 2 * time.Second
+	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		if strings.HasSuffix(r.URL.Path, "/starved") {
+			time.Sleep(2 * stall)
+		}
+		_, _ = io.Copy(io.Discard, r.Body)
+	}))
+	defer server.Close()
+	b := newBed(t)
+	b.Client = b.client(func(o *Options) { o.Endpoint = server.URL })
+	b.hurry(stall, stall)
+	ctx, stop := context.WithCancel(b.ctx)
+	var sibling sync.WaitGroup
+	sibling.Go(func() {
+		for b.Stage(ctx, "moving", NewBlockID(16), strings.NewReader("x"), 1) == nil {
+			time.Sleep(20 * time.Millisecond)
+		}
+	})
+	defer sibling.Wait()
+	defer stop()
+	b.stage("starved", noise(bulky))
+}
+
 func TestSlowDownloadOrWriterIsNoStall(t *testing.T) {
 	t.Parallel()
 	b := newBed(t)

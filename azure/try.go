@@ -12,6 +12,13 @@ import (
 	"time"
 )
 
+const (
+	// On a congested link a bulky upload may stand still for several stalls while
+	// its siblings move. Starting it again would only add to the congestion.
+	bulky         = 1 << 20
+	crowdedStalls = 6
+)
+
 var errStalled = errors.New("no answer in time")
 
 // try is one attempt at a request, with the watchdog that cuts it when it
@@ -126,6 +133,8 @@ func (t *try) tick() {
 	switch {
 	case lease != nil && t.request.fenced && !lease.Held():
 		t.cut(ErrFenced)
+	case t.upload != nil && t.upload.size >= bulky && idle >= policy.stall && idle < crowdedStalls*policy.stall && t.client.Silence() == 0:
+		t.watchdog.Reset(policy.tick) // it waits its turn behind others that are moving
 	case idle >= policy.stall+t.request.work, idle >= policy.tick && t.advanced.IsZero() && now.After(t.deadline):
 		t.cut(errStalled)
 	default:
