@@ -109,6 +109,13 @@ func TestWhatAPodsAuthorMayNotDo(t *testing.T) {
 	}
 }
 
+func TestVolumeCannotHoldAMountCallForEver(t *testing.T) {
+	m, notes, err := translate(node, call("mountoptions", "--exclusive --exclusive-wait=999999999"))
+	if err != nil || m.ExclusiveWait != maxExclusiveWait || len(notes) != 1 {
+		t.Errorf("got %v, %q, %v", m.ExclusiveWait, notes, err)
+	}
+}
+
 func TestOperatorsEndpointsAndIdentity(t *testing.T) {
 	s := node
 	s.Volumes.NodeIdentity = true

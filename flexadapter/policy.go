@@ -10,9 +10,14 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"blobfused/internal/config"
 )
+
+// maxExclusiveWait bounds a call that kubelet never ends, even once its pod is
+// deleted. A pod that still waits gets another call.
+const maxExclusiveWait = 5 * time.Minute
 
 // applyPolicy holds a volume to what the operator allows. Where the cache goes
 // and how large it is are only wishes, so those fall back with a note, and
@@ -32,6 +37,10 @@ func applyPolicy(m *config.Mount, s config.Supervisor) (notes []string, err erro
 	if m.CacheSize > s.CacheSize {
 		m.CacheSize = s.CacheSize
 		notes = append(notes, fmt.Sprintf("the cache is limited to the node's %d MiB", s.CacheSize>>20))
+	}
+	if m.ExclusiveWait > maxExclusiveWait {
+		m.ExclusiveWait = maxExclusiveWait
+		notes = append(notes, fmt.Sprintf("--exclusive-wait is limited to %v", maxExclusiveWait))
 	}
 	if m.CacheRoot != "" {
 		if m.CacheRoot, err = cacheRoot(m.CacheRoot, s.Volumes.TmpPathRoots); err != nil {

@@ -132,6 +132,7 @@ func TestRefusalsGiveTheMigrationPagesReason(t *testing.T) {
 		`blobfused monut $DIR`:              "did you mean mount?",
 		`blobfuse2 secure encrypt`:          "secure",
 		`blobfuse2 mount $DIR/none`:         "none",
+		`blobfuse2 mount "" --dry-run`:      "name is empty",
 		`blobfuse2 mount $DIR $DIR`:         "one directory",
 		`blobfused mount $DIR --tmp-path=/`: "no storage account",
 	} {
@@ -210,6 +211,21 @@ func TestForegroundLastsAsLongAsTheMount(t *testing.T) {
 	if r := p.Wait(patience); r.Code == 0 || isMounted(m.Dir) {
 		t.Errorf("after the supervisor's death: %v", r)
 	}
+}
+
+func TestForegroundOutlastsItsUploads(t *testing.T) {
+	needRoot(t)
+	b := newBed(t)
+	b.Supervisor.Start()
+	run, m := compatShell(b), &Mount{Bed: b, Dir: tempDir(t)}
+	p := run(`exec blobfuse2 mount $DIR --foreground --write-back`, m.Dir).Start(t)
+	eventually(t, patience, "the mount", func() bool { return isMounted(m.Dir) })
+	isPut := func(r *testbed.Request) bool { return r.Method == "PUT" }
+	b.Proxy.Inject(testbed.Rule{If: isPut, Do: testbed.Delay(3 * time.Second)})
+	m.Write("file", "text")
+	run(`umount $DIR`, m.Dir).Must(t)
+	wantEqual(t, "the status", p.Wait(patience).Code, 0)
+	b.Store.WantBlob("file", "text")
 }
 
 func TestForkingUnitKeepsAProcessThatStandsForTheMount(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -20,8 +21,12 @@ import (
 	"blobfused/internal/fuseconn"
 )
 
-// holdInterval is how soon a holder notices that its mounts are gone.
-const holdInterval = 500 * time.Millisecond
+const (
+	// holdInterval is how soon a holder notices that its mounts are gone.
+	holdInterval = 500 * time.Millisecond
+	// holdGrace is how long it then waits for their uploads, as a supervisor does.
+	holdGrace = 25 * time.Second
+)
 
 // hold stands for mounts in the eyes of a service manager: it lasts as long as
 // they do, and a signal to it ends them. The supervisor does the serving.
@@ -41,11 +46,14 @@ func hold(ctx context.Context, dirs ...string) error {
 	_, _ = daemon.SdNotify(false, daemon.SdNotifyReady) // for Type=notify; nobody else listens
 
 	var failure error
+	live := slices.Clone(paths)
 	for failure == nil && ctx.Err() == nil {
 		// Asked before the table is read, so that an orderly exit shows as no mounts.
 		_, dialErr := control.Dial(ctx, s)
-		if paths, err = stillMounted(paths); err != nil || len(paths) == 0 {
+		if live, err = stillMounted(live); err != nil {
 			return err
+		} else if len(live) == 0 {
+			break
 		}
 		if errors.Is(dialErr, control.ErrNoSupervisor) {
 			failure = errors.New("the supervisor has died; see its log, and mount again")
@@ -55,10 +63,34 @@ func hold(ctx context.Context, dirs ...string) error {
 		case <-time.After(holdInterval):
 		}
 	}
-	for _, path := range paths {
-		failure = errors.Join(failure, control.Unmount(context.WithoutCancel(ctx), s, path))
+	ctx = context.WithoutCancel(ctx)
+	giveUp := time.Now().Add(holdGrace)
+	failures := make([]error, len(live))
+	var all sync.WaitGroup
+	for i, path := range live {
+		all.Go(func() { failures[i] = unmountOne(ctx, s, path) })
 	}
-	return failure
+	all.Wait()
+	return errors.Join(failure, errors.Join(failures...), awaitUploads(ctx, s, paths, giveUp))
+}
+
+// awaitUploads matters to a container's first process, whose exit kills the
+// supervisor and drops its journal.
+func awaitUploads(ctx context.Context, s config.Supervisor, paths []string, giveUp time.Time) error {
+	for ; ; time.Sleep(holdInterval) {
+		status, err := supervisorStatus(ctx, s)
+		if errors.Is(err, control.ErrNoSupervisor) {
+			return nil
+		}
+		if !slices.ContainsFunc(status.Mounts, func(m control.MountStatus) bool {
+			return slices.Contains(paths, m.Path) && (m.State == control.StateDraining || m.State == control.StateDetached && m.PendingUploads > 0)
+		}) {
+			return err
+		}
+		if time.Now().After(giveUp) {
+			return errors.New("uploads did not finish in time, and go on while the supervisor runs; see \"blobfused recover\"")
+		}
+	}
 }
 
 func stillMounted(paths []string) ([]string, error) {

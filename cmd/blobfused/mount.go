@@ -8,6 +8,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"blobfused/internal/config"
 	"blobfused/internal/control"
@@ -43,6 +44,8 @@ func runMount(ctx context.Context, args []string) error {
 	switch {
 	case err != nil:
 		return err
+	case slices.Contains(r.Args, ""): // an unset variable must not mean the working directory
+		return errors.New("the directory's name is empty")
 	case len(r.Args) == 2 && r.Args[0] == "all":
 		return mountAll(ctx, r, r.Args[1])
 	case len(r.Args) != 1 || r.Args[0] == "all":

@@ -32,6 +32,8 @@ func normalize(argv []string) []string {
 		return []string{"version"}
 	case first == "mountv1":
 		return append([]string{"mount"}, args[1:]...)
+	case first == "umount":
+		return append([]string{"unmount"}, args[1:]...)
 	case len(args) == 4 && first != "mount" && filepath.IsAbs(args[1]) && isFromMountFuse(args[2:]):
 		return fromFstab(first, args[1], fromMountFuse(args[3]))
 	case slices.ContainsFunc(commands, func(c command) bool { return c.name == first }) || !isMountForm(args):
@@ -52,10 +54,12 @@ func isMountForm(args []string) bool {
 }
 
 // isFromMountFuse recognises mount.fuse3, which passes one list that mount(8) has
-// begun with rw or ro.
+// begun with rw or ro, and adds suid to it unless it has nosuid. A person's
+// "doctor DIR -o ro" has neither.
 func isFromMountFuse(args []string) bool {
-	mode, _, _ := strings.Cut(args[1], ",")
-	return args[0] == "-o" && (mode == "rw" || mode == "ro")
+	options := strings.Split(args[1], ",")
+	return args[0] == "-o" && (options[0] == "rw" || options[0] == "ro") &&
+		(slices.Contains(options, "suid") || slices.Contains(options, "nosuid"))
 }
 
 // fromMountFuse drops the dev and suid that mount.fuse3 adds by itself. blobfuse2

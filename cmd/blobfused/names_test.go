@@ -7,11 +7,14 @@ import (
 
 func TestEachWayOfCallingBecomesACommand(t *testing.T) {
 	for line, want := range map[string]string{
-		"blobfused":                 "help",
-		"blobfuse -v":               "version",
-		"blobfused stauts --json":   "stauts --json",
-		"blobfused . -o ro":         "mount . -o ro",
-		"blobfuse --tmp-path=/t /d": "mount --tmp-path=/t /d",
+		"blobfused":                                        "help",
+		"blobfuse -v":                                      "version",
+		"blobfused stauts --json":                          "stauts --json",
+		"blobfused umount /d":                              "unmount /d",
+		"blobfused doctor /d -o ro":                        "doctor /d -o ro",
+		"blobfused data /d -o rw,nosuid,dev":               "mount /d --container-name=data -o rw,nosuid",
+		"blobfused . -o ro":                                "mount . -o ro",
+		"blobfuse --tmp-path=/t /d":                        "mount --tmp-path=/t /d",
 		"blobfuse2 --disable-version-check=true mount all": "mount all",
 		"blobfuse2 mountv1 /d":                             "mount /d",
 		"blobfused mount /d -o rw,dev,suid":                "mount /d -o rw,dev,suid",

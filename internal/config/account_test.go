@@ -150,3 +150,10 @@ func TestProxyVariables(t *testing.T) {
 		}
 	}
 }
+
+func TestConnectionStringsSecretIsNotSentToAnotherAccountsEndpoint(t *testing.T) {
+	wantError(t, input(env{
+		"AZURE_STORAGE_BLOB_ENDPOINT":     "other.blob.core.windows.net",
+		"AZURE_STORAGE_CONNECTION_STRING": "AccountName=mine;SharedAccessSignature=" + testSAS,
+	}), "no credential")
+}

@@ -71,7 +71,9 @@ func (s *settings) fillFromConnection() {
 	}
 	own := newSettings(s.in)
 	own.Account, own.Endpoint = c.account, c.endpoint
-	if own.finishEndpoint() == nil && s.Account != "" && s.Account != own.Account {
+	given := *s
+	_ = given.finishEndpoint() // an endpoint may name the account by itself
+	if own.finishEndpoint() == nil && given.Account != "" && given.Account != own.Account {
 		s.warnings = append(s.warnings, "the connection string is for another account, and is not used")
 		return
 	}

@@ -58,6 +58,11 @@ func parseFlags(args []string) (found []assignment, rest []string, err error) {
 	if err := set.Parse(args); err != nil {
 		return nil, nil, flagError(err)
 	}
+	for _, a := range found {
+		if strings.HasPrefix(a.value, "--") { // as in --tmp-path $UNSET --read-only
+			return nil, nil, fmt.Errorf("%s needs a value, and is followed by a flag", a)
+		}
+	}
 	for _, arg := range set.Args() {
 		if strings.EqualFold(arg, "true") || strings.EqualFold(arg, "false") {
 			return nil, nil, fmt.Errorf("a switch takes its value after \"=\", as in --use-https=%s", strings.ToLower(arg))

@@ -140,6 +140,7 @@ func TestBadFlagsNameTheCause(t *testing.T) {
 		"-o alow_other":                            "did you mean allow_other?",
 		"--zzz":                                    "unknown flag --zzz",
 		"--tmp-path":                               "--tmp-path needs a value",
+		"--tmp-path --read-only":                   "--tmp-path needs a value",
 		"-o uid":                                   "-o uid needs a value",
 		"-o uid=-1":                                "-o uid: want a numeric ID",
 		"-o umask=089":                             "octal",
