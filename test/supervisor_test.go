@@ -477,3 +477,27 @@ func TestHundredIdleMountsCostLittle(t *testing.T) {
 		wantAtMost(t, "the threads", threads, 20+2*runtime.NumCPU())
 	}
 }
+
+func TestMountLeavesASlowSupervisorsMountAlone(t *testing.T) {
+	m := mountWith(t, map[string]string{"f": "text"})
+	status := m.Supervisor.Status()
+	for _, pid := range []int{status.PID, status.WorkerPID} {
+		check(t, syscall.Kill(pid, syscall.SIGSTOP))
+	}
+	other := m.Elsewhere()
+	r := other.MountCommand(m.Dir, other.Env()).Run(t)
+	for _, pid := range []int{status.WorkerPID, status.PID} {
+		check(t, syscall.Kill(pid, syscall.SIGCONT))
+	}
+	if r.Code == 0 {
+		t.Errorf("the second mount succeeded: %v", r)
+	}
+	m.WantFile("f", "text")
+}
+
+func TestMountingAgainCannotQuietlyLeaveWriteBackOn(t *testing.T) {
+	m := mountEmpty(t, "--write-back")
+	if r := m.MountCommand(m.Dir, m.Env()).Run(t); r.Code == 0 || !strings.Contains(r.Stderr, "--write-back") {
+		t.Errorf("mounting again: %v", r)
+	}
+}

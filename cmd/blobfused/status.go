@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"io"
 	"maps"
@@ -12,7 +11,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -52,13 +50,6 @@ func supervisorStatus(ctx context.Context, s config.Supervisor) (control.Status,
 		return control.Status{}, err
 	}
 	return client.Status(ctx)
-}
-
-func printJSON(value any) error {
-	out := json.NewEncoder(os.Stdout)
-	out.SetIndent("", "  ")
-	out.SetEscapeHTML(false)
-	return out.Encode(value)
 }
 
 func printStatus(w io.Writer, s control.Status) {
@@ -160,25 +151,4 @@ func printCaches(w io.Writer, caches []control.CacheReport) {
 		rows = append(rows, []string{c.Account + "/" + c.Container, size(c.UsedBytes), size(c.LimitBytes), rate, c.Path})
 	}
 	printTable(w, rows)
-}
-
-func size(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }
-
-func printTable(w io.Writer, rows [][]string) {
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	for _, row := range rows {
-		for i, cell := range row {
-			row[i] = cmp.Or(printable(cell), "-")
-		}
-		fmt.Fprintln(table, strings.Join(row, "\t"))
-	}
-	_ = table.Flush()
-}
-
-// printable quotes text that would break a line or command the terminal.
-func printable(text string) string {
-	if strings.ContainsFunc(text, func(r rune) bool { return !strconv.IsPrint(r) }) {
-		return strconv.Quote(text)
-	}
-	return text
 }

@@ -71,11 +71,3 @@ func unmountOne(ctx context.Context, s config.Supervisor, path string) error {
 	}
 	return nil
 }
-
-// runSync flushes a mount for the keeper.
-func runSync(_ context.Context, args []string) error {
-	if len(args) != 1 {
-		return errors.New("want one directory")
-	}
-	return keeper.Sync(args[0])
-}

@@ -2,13 +2,11 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"path/filepath"
 
 	"blobfused/internal/config"
 	"blobfused/internal/control"
-	"blobfused/internal/keeper"
 )
 
 const upgradeUsage = `Usage: blobfused upgrade [--binary FILE]
@@ -45,16 +43,4 @@ func dialSupervisor(ctx context.Context) (*control.Client, error) {
 		return nil, err
 	}
 	return control.Dial(ctx, s)
-}
-
-// runAccept tells a running keeper whether this binary can take over from it.
-func runAccept(_ context.Context, args []string) error {
-	if len(args) != 1 {
-		return errors.New("want the running supervisor's formats")
-	}
-	answer, err := keeper.Accept(args[0])
-	if err == nil {
-		fmt.Println(answer)
-	}
-	return err
 }

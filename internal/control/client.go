@@ -152,7 +152,7 @@ func UnmountAndReport(ctx context.Context, s config.Supervisor, path string) (u 
 // FreePath clears dead mounts at a path that the supervisor does not serve, and
 // fails if a live FUSE mount is left.
 func FreePath(ctx context.Context, path string) error {
-	top, err := fuseconn.ClearDead(ctx, path)
+	top, err := fuseconn.ClearDead(ctx, path, true)
 	switch {
 	case err != nil || top == nil || top.FSType == "autofs":
 		return err

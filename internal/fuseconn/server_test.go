@@ -265,12 +265,12 @@ func TestRefuseFailsCallsButKeepsWrites(t *testing.T) {
 
 func TestClearDeadLeavesALiveMount(t *testing.T) {
 	r := newRig(t)
-	if e, err := ClearDead(context.Background(), r.path); e == nil || err != nil {
+	if e, err := ClearDead(context.Background(), r.path, false); e == nil || err != nil {
 		t.Fatalf("a live mount: got %v, %v", e, err)
 	}
 	r.kill()
 	r.conn.Close()
-	if e, err := ClearDead(context.Background(), r.path); e != nil || err != nil {
+	if e, err := ClearDead(context.Background(), r.path, false); e != nil || err != nil {
 		t.Fatalf("a dead mount: got %v, %v", e, err)
 	}
 }

@@ -62,11 +62,12 @@ func (c *Conn) Cut(ctx context.Context, path string) error {
 }
 
 // ClearDead unmounts the blobfused mounts at path that nobody serves, and
-// returns what is mounted there afterwards, or nil.
-func ClearDead(ctx context.Context, path string) (*Entry, error) {
+// returns what is mounted there afterwards, or nil. silent says whether that
+// includes one that does not answer, whose supervisor may only be slow.
+func ClearDead(ctx context.Context, path string, silent bool) (*Entry, error) {
 	for {
 		top, err := MountedAt(path)
-		if err != nil || top == nil || top.FSType != FSType || answers(path) {
+		if err != nil || top == nil || top.FSType != FSType || !dead(path, silent) {
 			return top, err
 		}
 		if err := errors.Join(ctx.Err(), Unmount(ctx, path)); err != nil {
@@ -75,14 +76,14 @@ func ClearDead(ctx context.Context, path string) (*Entry, error) {
 	}
 }
 
-// answers asks for STATFS, which the kernel never caches.
-func answers(path string) bool {
+// dead asks for STATFS, which the kernel never caches.
+func dead(path string, silent bool) bool {
 	result := make(chan error, 1)
 	go func() { result <- unix.Statfs(path, new(unix.Statfs_t)) }()
 	select {
 	case err := <-result:
-		return !errors.Is(err, unix.ENOTCONN) && !errors.Is(err, unix.ECONNABORTED)
+		return errors.Is(err, unix.ENOTCONN) || errors.Is(err, unix.ECONNABORTED)
 	case <-time.After(probeTimeout):
-		return false // unmounting releases the goroutine
+		return silent // an answer or an unmount releases the goroutine
 	}
 }

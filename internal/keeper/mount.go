@@ -108,7 +108,7 @@ func (k *Keeper) claim(ctx context.Context, c config.Mount, abandon context.Canc
 		if k.selectLocked(func(o *mount) bool { return o.path == c.Path && (o.phase == mounting || o.cutting) }) != nil {
 			return false
 		}
-		if refusal = places.check(c.Path, k.selectLocked(anyMount)); refusal == nil {
+		if refusal = places.check(c, k.selectLocked(anyMount)); refusal == nil {
 			k.mounts[m.id] = m
 		}
 		return true
@@ -139,7 +139,7 @@ func (k *Keeper) clearPath(ctx context.Context, c config.Mount) (*mount, error) 
 		}
 	}
 	return nil, k.guard(ctx, func() error {
-		top, err := fuseconn.ClearDead(ctx, c.Path)
+		top, err := fuseconn.ClearDead(ctx, c.Path, false)
 		if err != nil {
 			return err
 		} else if top != nil && top.FSType != "autofs" { // an automount is there to be covered

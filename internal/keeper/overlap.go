@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
+	"strings"
 
 	"blobfused/internal/config"
 	"blobfused/internal/fuseconn"
@@ -50,24 +51,27 @@ func resolve(path string) string {
 
 // check refuses a mount on path that would overlap the supervisor's folders or
 // those of the others. The caller holds Keeper.mu.
-func (p places) check(path string, others []*mount) error {
+func (p places) check(c config.Mount, others []*mount) error {
+	path := c.Path
 	for _, dir := range []string{p.stateDir, p.runDir} {
 		if config.Within(dir, path) {
 			return fmt.Errorf("the supervisor's folder %s is inside it; choose another directory", dir)
 		}
 	}
-	roots := []string{p.cacheRoot, p.defaultRoot}
+	// A pod's tmppath may be all of /mnt, so there only our own folders are the cache.
+	whole := map[string]bool{p.cacheRoot: c.Pod == nil}
+	whole[p.defaultRoot] = true
 	for _, m := range others {
 		if m.phase <= live && config.Within(p.cacheRoot, m.path) {
 			return cacheInMount(p.cacheRoot, m.path)
 		}
-		roots = append(roots, m.cacheRoot)
+		whole[m.cacheRoot] = whole[m.cacheRoot] || c.Pod == nil && m.config.Pod == nil
 	}
-	for _, root := range roots {
+	for root, all := range whole {
 		if config.Within(root, path) {
 			return cacheInMount(root, path)
 		}
-		if config.Within(path, root) {
+		if all && config.Within(path, root) || strings.HasPrefix(path, filepath.Join(root, programName+"-")) {
 			return fmt.Errorf("it is inside the cache folder %s; choose another directory or --tmp-path", root)
 		}
 	}

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"blobfused/internal/config"
 )
 
 func TestServiceHierarchies(t *testing.T) {
@@ -53,7 +55,7 @@ func TestOverlapsAreRefused(t *testing.T) {
 		{"/var/cache/blobfused/b", "/other", "inside the cache folder"},
 		{"/var/lib", "/other", "supervisor's folder"},
 	} {
-		err := places{c.root, "/var/cache/blobfused", "/var/lib/blobfused", "/run/blobfused"}.check(c.path, others)
+		err := places{c.root, "/var/cache/blobfused", "/var/lib/blobfused", "/run/blobfused"}.check(config.Mount{Path: c.path}, others)
 		if (err == nil) != (c.want == "") || err != nil && !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%+v: got %v", c, err)
 		}

@@ -173,7 +173,7 @@ func (k *Keeper) clearDeadMounts(ctx context.Context) {
 			if before, _ := fuseconn.MountedAt(path); before == nil {
 				return
 			}
-			if after, err := fuseconn.ClearDead(ctx, path); err != nil {
+			if after, err := fuseconn.ClearDead(ctx, path, true); err != nil {
 				k.log.Warn("cannot clear a dead mount", "mount", path, "error", err)
 			} else if after == nil {
 				k.log.Warn("cleared a dead mount", "mount", path)

@@ -2,6 +2,8 @@ package main
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"os"
 	"os/signal"
 	"syscall"
@@ -10,6 +12,8 @@ import (
 	"blobfused/internal/keeper"
 	"blobfused/internal/worker"
 )
+
+// This file has the hidden commands, which the keeper runs as its children.
 
 // runWorker lasts as long as its link to the keeper.
 func runWorker(ctx context.Context, _ []string) error {
@@ -20,4 +24,24 @@ func runWorker(ctx context.Context, _ []string) error {
 	return control.ServeEngine(ctx, os.NewFile(keeper.WorkerSocket, "link"), func(s control.WorkerStart) control.Engine {
 		return worker.New(s.Settings, keeper.WorkerLog(os.Stderr, s.LogLevel))
 	})
+}
+
+// runSync flushes a mount for the keeper.
+func runSync(_ context.Context, args []string) error {
+	if len(args) != 1 {
+		return errors.New("want one directory")
+	}
+	return keeper.Sync(args[0])
+}
+
+// runAccept tells a running keeper whether this binary can take over from it.
+func runAccept(_ context.Context, args []string) error {
+	if len(args) != 1 {
+		return errors.New("want the running supervisor's formats")
+	}
+	answer, err := keeper.Accept(args[0])
+	if err == nil {
+		fmt.Println(answer)
+	}
+	return err
 }
