@@ -49,7 +49,7 @@ func inQuarters(m *Mount, count int, step func(i int) error) (files [4]int64) {
 }
 
 func TestGrowthFromStattingNames(t *testing.T) {
-	count := sized(16_000, 1_000_000)
+	count := sized(28_000, 1_000_000)
 	name := func(i int) string { return fmt.Sprintf("%08d", i) }
 	m := mountSynthetic(t, count/2, func(i int) string { return name(2 * i) })
 	inQuarters(m, count, func(i int) error {
