@@ -3,6 +3,7 @@ package azure
 import (
 	"bytes"
 	"context"
+	"crypto/md5"
 	"crypto/rand"
 	"encoding/base64"
 	"encoding/xml"
@@ -116,11 +117,23 @@ func stageRequest(kind, name, id string) *request {
 	return &request{kind: kind, method: http.MethodPut, name: name, fenced: true, query: url.Values{"comp": {"block"}, "blockid": {id}}}
 }
 
-// Stage uploads one block. body is treated as by Put.
-func (c *Client) Stage(ctx context.Context, name, id string, body io.ReaderAt, size int64) error {
-	r := stageRequest("put_block", name, id)
-	r.body, r.size = body, size
-	_, err := c.do(ctx, r)
+// Stage uploads one block, with an MD5 that the service checks. body is treated
+// as by Put. A block that arrives damaged, or changes on the way, is sent again.
+func (c *Client) Stage(ctx context.Context, name, id string, body io.ReaderAt, size int64) (err error) {
+	const tries = 3
+	for range tries {
+		r := stageRequest("put_block", name, id)
+		r.body, r.size = body, size
+		sum, sumErr := md5Of(body, size)
+		if sumErr != nil {
+			return sumErr
+		}
+		r.header = http.Header{"Content-MD5": {sum}} // the spelling that the SDK signs
+		_, err = c.do(ctx, r)
+		if f, ok := errors.AsType[*failure](err); !ok || f.code != "Md5Mismatch" {
+			break
+		}
+	}
 	return err
 }
 
@@ -191,4 +204,15 @@ func (w *write) commit(ctx context.Context, blocks []Block) (*Blob, error) {
 		work: time.Duration(len(blocks)) * time.Millisecond,
 	})
 	return b, err
+}
+
+func md5Of(body io.ReaderAt, size int64) (string, error) {
+	buffer := buffers.Get().(*[bufferSize]byte)
+	defer buffers.Put(buffer)
+	hash := md5.New()
+	n, err := io.CopyBuffer(hash, io.NewSectionReader(body, 0, size), buffer[:])
+	if err == nil && n < size {
+		err = io.ErrUnexpectedEOF
+	}
+	return base64.StdEncoding.EncodeToString(hash.Sum(nil)), err
 }

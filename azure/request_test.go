@@ -1,6 +1,7 @@
 package azure
 
 import (
+	"crypto/md5"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -100,7 +101,9 @@ func TestRequestsAreThoseOfTheSDKsClients(t *testing.T) {
 	compare("get", c.Read(ctx, old, 2, 3, io.Discard), errOf(sdk.DownloadStream(ctx, &blob.DownloadStreamOptions{Range: part, AccessConditions: same})))
 	compare("put", errOf(c.Put(ctx, name, strings.NewReader("text"), 4, props, Condition{Token: old.successor()})),
 		errOf(sdk.Upload(ctx, text(), &blockblob.UploadOptions{HTTPHeaders: headers, Metadata: meta, AccessConditions: absent})))
-	compare("stage", c.Stage(ctx, name, id, strings.NewReader("text"), 4), errOf(sdk.StageBlock(ctx, id, text(), nil)))
+	sum := md5.Sum([]byte("text"))
+	compare("stage", c.Stage(ctx, name, id, strings.NewReader("text"), 4),
+		errOf(sdk.StageBlock(ctx, id, text(), &blockblob.StageBlockOptions{TransactionalValidation: blob.TransferValidationTypeMD5(sum[:])})))
 	compare("stage from", c.StageFrom(ctx, name, id, old, 2, 3),
 		errOf(sdk.StageBlockFromURL(ctx, id, sdk.URL(), &blockblob.StageBlockFromURLOptions{Range: part, SourceModifiedAccessConditions: source})))
 	compare("commit", errOf(c.Commit(ctx, name, []Block{{ID: id}}, props, Condition{ETag: old.ETag, Token: old.successor()})),

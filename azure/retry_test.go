@@ -11,6 +11,7 @@ import (
 	"net/http/httptest"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -112,6 +113,29 @@ func TestWritersErrorIsReturnedAsItIs(t *testing.T) {
 	err := b.Read(b.ctx, b.seed("f", "text"), 0, 4, writerFunc(func([]byte) (int, error) { return 0, full }))
 	wantEqual(t, "the error is the same", err == error(full), true) //nolint:errorlint // identity is the point
 	wantEqual(t, "tries", b.pool.Requests()["get"], 1)
+}
+
+// flipping gives a wrong byte the second time that it is read, which is the first send.
+type flipping struct{ reads atomic.Int32 }
+
+func (f *flipping) ReadAt(p []byte, _ int64) (int, error) {
+	if p[0] = 'a'; f.reads.Add(1) == 2 {
+		p[0] = 'b'
+	}
+	return 1, nil
+}
+
+func TestBlockDamagedOnTheWayIsSentAgain(t *testing.T) {
+	t.Parallel()
+	b := newBed(t)
+	id := NewBlockID(16)
+	check(t, b.Stage(b.ctx, "f", id, new(flipping), 1))
+	f, err := b.Commit(b.ctx, "f", []Block{{ID: id, Size: 1}}, Props{}, Condition{})
+	check(t, err)
+	got, err := readAll(b.ctx, b.Client, f)
+	check(t, err)
+	wantEqual(t, "the blob", string(got), "a")
+	wantEqual(t, "tries", b.pool.Requests()["put_block"], 2)
 }
 
 func TestSlowUploadIsNoStall(t *testing.T) {

@@ -52,7 +52,9 @@ func (r *Reader) follow(off, end int64) window {
 	var size int64
 	switch {
 	case i < 0:
-	case s.start == 0 && consumed >= minFetch, consumed >= 4<<20:
+	case s.start == 0 && consumed >= minFetch:
+		size = 32 * consumed
+	case consumed >= 4<<20:
 		size = 16 * consumed
 	case consumed >= 4*minFetch:
 		size = consumed
@@ -64,7 +66,7 @@ func (r *Reader) follow(off, end int64) window {
 		}
 	}
 	size = min(size, min(maxWindow, r.view.Capacity()/4)/int64(max(running, 1)))
-	piece := min(max(size/8, 4*minFetch), maxPiece, size)
+	piece := min(max(size/3, 4*minFetch), maxPiece, size)
 	return window{span.Span{Start: end, End: min(s.next+size, r.blob.Size)}, piece}
 }
 

@@ -69,7 +69,7 @@ var otherOptions = []option{
 	},
 	{
 		yaml:   "azstorage.update-md5 azstorage.validate-md5 xload.validate-md5",
-		effect: warned, note: "Content-MD5 is neither set nor checked",
+		effect: warned, note: "a blob's Content-MD5 is neither set nor checked",
 	},
 	{
 		fuse: "allow_root", yaml: "allow-root libfuse.allow-root",
