@@ -134,7 +134,7 @@ func TestBlockDamagedOnTheWayIsSentAgain(t *testing.T) {
 	check(t, err)
 	got, err := readAll(b.ctx, b.Client, f)
 	check(t, err)
-	wantEqual(t, "the blob", string(got), "a")
+	wantEqual(t, "the blob", got, "a")
 	wantEqual(t, "tries", b.pool.Requests()["put_block"], 2)
 }
 

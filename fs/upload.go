@@ -266,7 +266,7 @@ func (m *Mount) refuseLocked(n *node, cause error, unheard bool) {
 		m.tree.Doubt(name)
 	}
 	if unheard {
-		m.table.SetUnheard(errnoOf(cause))
+		_ = m.table.SetUnheard(errnoOf(cause)) // the latest stands for all
 	}
 	n.Failure = errnoOf(cause)
 	m.supersedeLocked(n)

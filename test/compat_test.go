@@ -2,6 +2,7 @@ package test
 
 import (
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
@@ -220,7 +221,7 @@ func TestForegroundOutlastsItsUploads(t *testing.T) {
 	run, m := compatShell(b), &Mount{Bed: b, Dir: tempDir(t)}
 	p := run(`exec blobfuse2 mount $DIR --foreground --write-back`, m.Dir).Start(t)
 	eventually(t, patience, "the mount", func() bool { return isMounted(m.Dir) })
-	isPut := func(r *testbed.Request) bool { return r.Method == "PUT" }
+	isPut := func(r *testbed.Request) bool { return r.Method == http.MethodPut }
 	b.Proxy.Inject(testbed.Rule{If: isPut, Do: testbed.Delay(3 * time.Second)})
 	m.Write("file", "text")
 	run(`umount $DIR`, m.Dir).Must(t)

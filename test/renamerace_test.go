@@ -52,7 +52,7 @@ func TestFailedRenameShowsWhatStorageHas(t *testing.T) {
 
 func TestPeerSeesARenameDespiteAnOpenFile(t *testing.T) {
 	a := mountWith(t, map[string]string{"d/x": "x"})
-	b := a.Bed.Mount()
+	b := a.Mount()
 	b.WantFile("d/x", "x")
 	b.Create("d/open").Write("text")
 	a.Rename("d", "e")

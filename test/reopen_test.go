@@ -21,7 +21,7 @@ func TestWriteBackClosedBytesGoUpUnderAnOpenAppender(t *testing.T) {
 
 func TestWriteBackAppendsDoNotHang(t *testing.T) {
 	a := mountWith(t, map[string]string{"f": "", "g": ""}, "--write-back")
-	b := a.Bed.Mount()
+	b := a.Mount()
 	b.WantFile("f", "")
 	// An unlink in the peer holds its directory, so word of our commit waits there.
 	gate := holdAt(a, testbed.Rule{Kinds: []testbed.Kind{testbed.Delete}}, false)
@@ -37,7 +37,7 @@ func TestWriteBackAppendsDoNotHang(t *testing.T) {
 
 func TestWriteBackDoesNotOverwriteALaterClose(t *testing.T) {
 	a := mountWith(t, map[string]string{"f": "old"}, "--write-back")
-	b := a.Bed.Mount()
+	b := a.Mount()
 	a.WantFile("f", "old")
 	gate := holdAt(a, testbed.Rule{Kinds: []testbed.Kind{testbed.Put}, Times: 1}, false) // a backlog
 	a.Write("f", "first close")
