@@ -7,8 +7,7 @@
 //
 // A mount reaches both through its View, which brings the mount's credential.
 //
-// Lock order: Draft.gate, Draft.mu, Disk.mu, Container.mu. Only the gate is
-// held across a request.
+// docs/architecture.md has the lock order.
 package cache
 
 import (
@@ -52,7 +51,7 @@ type Place struct {
 // found again whatever --tmp-path the next mount names.
 type note struct {
 	Version int    `json:"version"`
-	Run     string `json:"run,omitempty"` // set while the container is mounted
+	Run     string `json:"run"` // a new worker of the same run keeps the place
 	Place
 }
 

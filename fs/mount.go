@@ -9,9 +9,7 @@
 // outlives the worker. A request that a dead worker had begun is run again
 // with the replayed bit set, so every handler must be safe to repeat.
 //
-// Lock order: a claim on a name, then Mount.mu, then the locks of package
-// cache. Only a claim is held across a request, and never two at once. No
-// mount's lock is held while another's is taken.
+// docs/architecture.md has the lock order.
 package fs
 
 import (
