@@ -61,6 +61,7 @@ func (c *call) lookup(segment string, out *fuse.EntryOut) (n *node, err error) {
 	}
 	c.locked(func() { n = dir.Child(segment) })
 	e, asked, err := c.find(n != nil && c.o.Timeout > 0)
+	forOpen := asked && e.Blob != nil && opening(c.header.Pid)
 	c.mu.Lock()
 	defer c.unlock()
 	if now, known := c.tree.Current(e); known { // another mount's news may have found no node
@@ -73,8 +74,8 @@ func (c *call) lookup(segment string, out *fuse.EntryOut) (n *node, err error) {
 	} else if n = c.bindLocked(dir, segment, e); n == nil {
 		return nil, syscall.ENOENT
 	}
-	if asked && n.Live.at.Equal(e.At) {
-		n.Live.asked = time.Now()
+	if forOpen && n.Live.at.Equal(e.At) {
+		n.Live.asked, n.Live.opener = time.Now(), c.header.Pid
 	}
 	c.giveLocked(n, out)
 	return n, nil

@@ -91,7 +91,8 @@ type node = inode.Node[live]
 // live is what a node has that a new worker can do without. Mount.mu guards it.
 type live struct {
 	at      time.Time // when Blob was last known to be current
-	asked   time.Time // when storage last said so
+	asked   time.Time // when storage was last asked, for a directory's refresh or for opener
+	opener  uint32    // the thread whose open has just looked the name up
 	touched time.Time // a directory's mtime, which moves with its children in memory only
 	ctime   time.Time
 

@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	// sameSyscall is how soon an OPEN follows the LOOKUP of its own path.
-	sameSyscall = time.Millisecond
+	// sameSyscall is how long after the LOOKUP of its own path an OPEN may come.
+	sameSyscall = time.Second
 	// openKillSuidgid is FUSE_OPEN_KILL_SUIDGID, in what go-fuse calls OpenIn.Mode.
 	openKillSuidgid = 1
 )
@@ -83,7 +83,8 @@ func (c *call) confirm(n *node, write bool) error {
 		if b = n.Blob; b == nil || n.Live.file != nil || n.Parent() == nil || !write && n.Live.confirmed {
 			return
 		}
-		justAsked := time.Since(n.Live.asked) < sameSyscall
+		justAsked := n.Live.opener == c.header.Pid && n.Live.opener != 0 && time.Since(n.Live.asked) < sameSyscall
+		n.Live.opener = 0
 		if n.Live.confirmed = n.Live.confirmed || !write; write && !justAsked || !write && (!justAsked || b.Archived) {
 			reader = c.readerLocked(n)
 		}

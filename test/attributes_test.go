@@ -165,8 +165,9 @@ func TestExtendedAttributesSurviveAnywhere(t *testing.T) {
 	}
 	m := mountWith(t, map[string]string{"file": "text", "implicit/child": ""})
 	for _, name := range []string{"file", "implicit", "."} {
-		for key, value := range want {
-			check(t, unix.Setxattr(m.Path(name), key, []byte(value), unix.XATTR_CREATE))
+		// Of two names that differ in case, the first gets the plain key.
+		for _, key := range slices.Backward(slices.Sorted(maps.Keys(want))) {
+			check(t, unix.Setxattr(m.Path(name), key, []byte(want[key]), unix.XATTR_CREATE))
 		}
 	}
 	wantEqual(t, "a plain key in storage", m.Store.Stat("file").Meta["plain"], "value")
