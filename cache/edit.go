@@ -1,6 +1,7 @@
 package cache
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"hash/crc32"
@@ -53,7 +54,9 @@ func (d *Draft) store(ctx context.Context, p []byte, off, now int64) error {
 		d.mu.Unlock()
 		if bytes > 0 {
 			if err := d.c.reserve(ctx, bytes, files); err != nil {
-				return err
+				d.mu.Lock()
+				defer d.mu.Unlock()
+				return cmp.Or(d.staging.refused, err) // refused blocks are why no room came
 			}
 		}
 		err := d.storeInChunk(p[:w.Len()], w, whole)

@@ -20,6 +20,11 @@ type news struct {
 // that made them returns. The caller has recorded them in the tree, and applied
 // them to its own nodes.
 func (m *Mount) announce(ctx context.Context, changes ...news) {
+	// A writable peer's kernel takes the directory's lock for this, and its holder
+	// may be waiting for us in turn. Past the wait, its opens of the old node fail
+	// with ESTALE, on which the kernel looks the name up again. A read-only peer
+	// has neither that risk nor that fallback.
+	wait := 250 * time.Millisecond
 	var sent []<-chan struct{}
 	for _, peer := range m.group.shared.mounts(m.group) {
 		if peer == m {
@@ -28,7 +33,9 @@ func (m *Mount) announce(ctx context.Context, changes ...news) {
 		peer.locked(func() {
 			for _, change := range changes {
 				if done := peer.hearLocked(change); done != nil {
-					sent = append(sent, done)
+					if sent = append(sent, done); peer.o.ReadOnly {
+						wait = 2 * time.Second
+					}
 				}
 			}
 		})
@@ -36,10 +43,7 @@ func (m *Mount) announce(ctx context.Context, changes ...news) {
 	if len(sent) == 0 {
 		return
 	}
-	// A peer's kernel takes the directory's lock for this, and its holder may be
-	// waiting for us in turn. Past the wait, its opens of the old node fail with
-	// ESTALE, on which the kernel looks the name up again.
-	ctx, cancel := context.WithTimeout(ctx, 250*time.Millisecond)
+	ctx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
 	for _, done := range sent {
 		select {

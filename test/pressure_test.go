@@ -4,6 +4,7 @@ import (
 	"os"
 	"syscall"
 	"testing"
+	"time"
 
 	"blobfused/internal/testbed"
 )
@@ -37,6 +38,7 @@ func TestEditOfAReplacedBlobLargerThanTheCache(t *testing.T) {
 	m := mountWith(t, map[string]string{"f": "old"}, "--cache-size-mb=8")
 	f := m.Open("f", os.O_WRONLY|os.O_APPEND)
 	m.Store.Put("f", "theirs")
+	m.Proxy.SetLink(testbed.Link{Latency: 500 * time.Millisecond}) // so that the cache fills first
 	_, err := f.Raw.WriteString(noise(1, 10*mib))
 	wantErr(t, "write", err, syscall.ESTALE)
 	wantErr(t, "close", f.Raw.Close(), syscall.ESTALE)
