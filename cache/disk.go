@@ -35,6 +35,7 @@ type Disk struct {
 	opening    sync.Mutex // held while a container is opened or closed
 	mu         sync.Mutex
 	containers map[string]*Container // those with a mount or a journal
+	idle       []idleCache           // the others, longest idle first
 }
 
 // Place says which container a cache is for, and where it lives.
@@ -67,10 +68,10 @@ func NewDisk(stateDir, run string, log *slog.Logger) *Disk {
 		if !ok {
 			continue
 		}
-		if left, _ := os.ReadDir(filepath.Join(n.Root, d.folderName(n.Place), draftsFolder)); len(left) > 0 {
-			if _, err := d.load(n.Place); err != nil {
-				log.Error("cannot read a journal", "container", n.Container, "error", err)
-			}
+		if left, _ := os.ReadDir(filepath.Join(n.Root, d.folderName(n.Place), draftsFolder)); len(left) == 0 {
+			d.markIdle(n.Place)
+		} else if _, err := d.load(n.Place); err != nil {
+			log.Error("cannot read a journal", "container", n.Container, "error", err)
 		}
 	}
 	return d
@@ -152,7 +153,8 @@ func (d *Disk) Open(p Place, resumed bool) (*Container, error) {
 	return c, nil
 }
 
-// Close gives up one Open. The files stay for the next mount.
+// Close gives up one Open. The files stay for the next mount, unless another
+// cache needs the room.
 func (c *Container) Close() {
 	d := c.disk
 	d.opening.Lock()
@@ -162,6 +164,7 @@ func (c *Container) Close() {
 	}
 	if len(c.Entries()) == 0 {
 		d.unload(c)
+		d.markIdle(c.place)
 	}
 }
 
@@ -185,26 +188,6 @@ func (d *Disk) unload(c *Container) {
 	c.mu.Unlock()
 	c.clean.Close()
 	c.drafts.Close()
-}
-
-// vacate removes the clean bytes from a cache's former place.
-func (d *Disk) vacate(p Place) {
-	path := filepath.Join(p.Root, d.folderName(p))
-	if _, err := os.Lstat(path); err != nil {
-		return
-	}
-	c := newContainer(d, p)
-	defer c.clean.Close()
-	if c.clean.Make() != nil {
-		return
-	}
-	names, _ := c.clean.Names()
-	for _, name := range names {
-		c.clean.Remove(name)
-	}
-	for _, sub := range []string{cleanFolder, draftsFolder, ""} {
-		_ = os.Remove(filepath.Join(path, sub)) // only if empty
-	}
 }
 
 // Containers returns the caches that have a mount or a journal.

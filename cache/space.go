@@ -101,7 +101,7 @@ func (c *Container) tryReserve(bytes, files int64) bool {
 			st, err := o.clean.Space()
 			return err == nil && st.Fsid == fsid
 		}
-		if !c.disk.evict(sameDisk) {
+		if !c.disk.vacateIdle(fsid) && !c.disk.evict(sameDisk) {
 			return false
 		}
 	}

@@ -230,6 +230,34 @@ func TestCachesTogetherLeaveRoomOnTheirDisk(t *testing.T) {
 	}
 }
 
+func TestUnmountedContainersCacheGivesUpItsRoom(t *testing.T) {
+	for name, between := range map[string]func(*Bed){
+		"same supervisor": func(*Bed) {},
+		"next supervisor": func(b *Bed) { b.Supervisor.Kill(); b.Supervisor.Start() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			disk := smallDisk(t, "size=20m")
+			old, data := noise(1, 30*mib), noise(2, 10*mib)
+			idle := mountWith(t, map[string]string{"file": old}, "--tmp-path="+disk)
+			idle.WantFile("file", old)
+			idle.Unmount()
+			if _, free := diskSpace(disk); free > 10*mib {
+				t.Fatalf("the idle cache leaves %d bytes free, too many for this test", free)
+			}
+			between(idle.Bed)
+
+			m := idle.OtherContainer().Mount("--tmp-path=" + disk)
+			m.Write("new", data)
+			m.Store.WantBlob("new", data)
+			m.Remount()
+			m.Proxy.Reset()
+			m.WantFile("new", data)
+			wantEqual(t, "downloads", m.Proxy.Counts().Total(testbed.Get), 0)
+			idle.Mount("--tmp-path="+disk).WantFile("file", old)
+		})
+	}
+}
+
 func TestBrokenCacheFolderHarmsNoOtherContainer(t *testing.T) {
 	for name, breakIt := range map[string]func(disk string) error{
 		"removed": func(disk string) error { return os.RemoveAll(filepath.Join(disk, "cache")) },
