@@ -44,3 +44,10 @@ func (s *serviceClock) known() bool {
 	defer s.mu.Unlock()
 	return !s.seen.IsZero()
 }
+
+// ServiceTime converts a time of this machine for comparison with a blob's. A
+// clock that agrees with the service's, as far as Date can tell, is believed.
+func (c *Client) ServiceTime(local time.Time) time.Time {
+	earliest := c.clock.at(local)
+	return earliest.Add(min(max(local.Sub(earliest), 0), time.Second))
+}

@@ -179,13 +179,28 @@ func TestUnmountDuringAnOutageReturnsAndUploadsLater(t *testing.T) {
 }
 
 func TestLateUploadDoesNotOverwriteANewerBlob(t *testing.T) {
-	m := mountWith(t, map[string]string{"file": "old"})
-	f := m.Open("file", os.O_WRONLY|os.O_TRUNC)
-	f.Write("ours")
-	m.Proxy.Inject(testbed.Rule{Do: testbed.Reset})
-	wantErr(t, "close", f.Raw.Close(), syscall.EIO)
-	m.Store.Put("file", "newer")
-	m.Proxy.Heal()
-	wantKept(m.Bed, "file", "ours")
-	m.Store.WantBlob("file", "newer")
+	eachSkew(t, func(t *testing.T, b *Bed) {
+		b.Store.Put("file", "old")
+		m := b.Mount()
+		f := m.Open("file", os.O_WRONLY|os.O_TRUNC)
+		f.Write("ours")
+		m.Proxy.Inject(testbed.Rule{Do: testbed.Reset})
+		wantErr(t, "close", f.Raw.Close(), syscall.EIO)
+		m.Store.Put("file", "newer")
+		m.Proxy.Heal()
+		wantKept(m.Bed, "file", "ours")
+		m.Store.WantBlob("file", "newer")
+	})
+}
+
+// eachSkew runs a test with the service's clock right, behind and ahead.
+func eachSkew(t *testing.T, test func(*testing.T, *Bed)) {
+	t.Helper()
+	for _, skew := range []time.Duration{0, -10 * time.Minute, 10 * time.Minute} {
+		t.Run(skew.String(), func(t *testing.T) {
+			b := newBed(t)
+			b.Proxy.SkewClock(skew)
+			test(t, b)
+		})
+	}
 }
