@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"reflect"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -192,9 +193,33 @@ func TestInstalledDriverRunsTheBinaryOrSaysItIsMissing(t *testing.T) {
 		t.Fatal(err)
 	}
 	for want, env := range map[string][]string{dir + "/state 1": nil, "/own": {config.EnvStateDir + "=/own"}} {
-		if got := run(env, "mount", "/a b", `{"k": "*"}`); got != want+`|flexvolume|mount|/a b|{"k": "*"}|` {
+		if got := run(env, "mount", "/a b", `{"k": "*"}`); got != want+`|flexvolume|mount|/a b|{"k": "*"}|`+"\n" {
 			t.Errorf("got %s", got)
 		}
+	}
+}
+
+func TestInstalledDriverAnswersForABinaryThatDies(t *testing.T) {
+	for name, program := range map[string]string{
+		"StoppedWithKubelet": "#!/bin/sh\nkill -TERM 0",
+		"Killed":             "#!/bin/sh\nprintf '{'; kill -KILL $$",
+		"Crashed":            "#!/bin/sh\necho fatal error >&2; exit 2",
+		"OtherArchitecture":  "\x7fELF\x00",
+	} {
+		t.Run(name, func(t *testing.T) {
+			dir := t.TempDir()
+			driver, err := Install(dir, dir+"/binary")
+			if err := errors.Join(err, os.WriteFile(dir+"/binary", []byte(program), 0o755)); err != nil {
+				t.Fatal(err)
+			}
+			cmd := exec.Command(driver, "mount", "/x", call())
+			cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // what "kill 0" reaches
+			out, err := cmd.CombinedOutput()
+			var r reply
+			if err := errors.Join(err, json.Unmarshal(out, &r)); err != nil || r.Status != "Failure" {
+				t.Errorf("got %q, %v", out, err)
+			}
+		})
 	}
 }
 

@@ -17,13 +17,19 @@ const DriverDir = "azure~blobfuse"
 // driverScript names the binary instead of being a copy of it, so that one rename
 // updates the driver and the supervisor alike. It answers init by itself, for a
 // controller manager that sees this folder and not the binary.
+//
+// It also answers for a binary that dies or cannot start, or kubelet would log the
+// Secret. So it outlives the SIGTERM that systemd sends to all of kubelet's cgroup.
 const driverScript = `#!/bin/sh
 # The FlexVolume driver azure/blobfuse, written by "blobfused install flexvolume".
 binary=%s
 %sif [ "$1" = init ]; then
 	printf '%%s\n' %s
 elif [ -f "$binary" ] && [ -x "$binary" ]; then
-	exec "$binary" flexvolume "$@"
+	exec 2>/dev/null
+	trap : TERM INT HUP
+	reply=$("$binary" flexvolume "$@") || reply=%s
+	printf '%%s\n' "$reply"
 else
 	printf '%%s\n' %s
 fi
@@ -47,7 +53,8 @@ func Install(pluginDir, binary string) (string, error) {
 		}
 	}
 	missing := failure(fmt.Errorf("%s is missing on this node; install it again", binary))
-	script := fmt.Sprintf(driverScript, shellQuote(binary), &defaults, quoteReply(initReply), quoteReply(missing))
+	died := failure(fmt.Errorf("%s was killed or cannot run; if this repeats, try it on the node", binary))
+	script := fmt.Sprintf(driverScript, shellQuote(binary), &defaults, quoteReply(initReply), quoteReply(died), quoteReply(missing))
 
 	path := filepath.Join(pluginDir, DriverDir, "blobfuse")
 	return path, replaceFile(path, script)
