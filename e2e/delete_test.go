@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"syscall"
 	"testing"
 	"time"
 
@@ -33,19 +34,51 @@ func TestPodIsDeletedPromptlyWhileStorageIsSilent(t *testing.T) {
 	awaitBlob(t, n.store, "started", "written in the outage\n")
 }
 
+// kubelet itself looks at a volume and its subPaths as it takes them down, and in
+// a pod that has run for minutes no cache answers it.
+func TestPodWithSubPathsIsDeletedPromptlyWhileStorageIsSilent(t *testing.T) {
+	n := newNamespace(t)
+	check(t, n.store.Put(t.Context(), "dir/file", []byte("text\n"), nil))
+	n.create("../deploy/examples/volume.yaml", "-o rw", "--file-cache-timeout-in-seconds=1")
+	n.create("testdata/reader.yaml")
+	n.awaitReady("reader")
+
+	proxy.BlackHole()
+	time.Sleep(2 * time.Second)
+	within(t, promptly, "deleting the pod", func() { n.kubectl("delete", "pod", "reader") })
+	wantNoLeftovers(t)
+}
+
+func TestPodThatIsDeletedWhileKubeletIsDownLeavesNothing(t *testing.T) {
+	n := newNamespace(t)
+	check(t, n.store.Put(t.Context(), "dir/file", []byte("text\n"), nil))
+	n.create("../deploy/examples/volume.yaml")
+	n.create("testdata/reader.yaml")
+	n.awaitReady("reader")
+
+	check(t, syscall.Kill(kubeletPID(t), syscall.SIGSTOP))
+	n.kubectl("delete", "pod", "reader", "--force")
+	restartKubelet(t, syscall.SIGKILL)
+	eventually(t, "the supervisor to exit", func() bool { return !supervisorRuns() })
+}
+
+func TestPodOfAKilledSupervisorCanBeDeleted(t *testing.T) {
+	n := newNamespace(t)
+	check(t, n.store.Put(t.Context(), "dir/file", []byte("text\n"), nil))
+	n.create("../deploy/examples/volume.yaml")
+	n.create("testdata/reader.yaml")
+	n.awaitReady("reader")
+
+	check(t, syscall.Kill(status(t).PID, syscall.SIGKILL))
+	within(t, promptly, "deleting the pod", func() { n.kubectl("delete", "pod", "reader") })
+	wantNoLeftovers(t)
+}
+
 func TestPodIsDeletedPromptlyDuringItsMountCall(t *testing.T) {
 	for name, answers := range map[string]bool{"StorageAnswersLate": true, "StorageNeverAnswers": false} {
 		t.Run(name, func(t *testing.T) {
 			n := newNamespace(t)
-			gate := testbed.NewGate()
-			defer gate.Open()
-			proxy.Inject(testbed.Rule{Do: gate.Hold, If: func(r *testbed.Request) bool { return r.Container == n.store.Container }})
-			n.create("../deploy/examples/inline.yaml")
-			select {
-			case <-gate.Arrived():
-			case <-time.After(patience):
-				t.Fatal("kubelet never called mount")
-			}
+			gate := n.holdMountCall()
 
 			within(t, promptly, "deleting the pod", func() {
 				n.kubectl("delete", "pod", "inline", "--wait=false")

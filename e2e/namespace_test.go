@@ -7,6 +7,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"blobfused/internal/testbed"
 )
@@ -68,6 +69,21 @@ func (n *namespace) create(path string, edits ...string) {
 	text := strings.ReplaceAll(edited(n.t, path, edits...), "mycontainer", n.store.Container)
 	_, err := try(text, "kubectl", "-n", n.name, "apply", "-f", "-")
 	check(n.t, err)
+}
+
+// holdMountCall creates the pod inline, and returns while its mount waits for storage.
+func (n *namespace) holdMountCall() *testbed.Gate {
+	n.t.Helper()
+	gate := testbed.NewGate()
+	n.t.Cleanup(gate.Open)
+	proxy.Inject(testbed.Rule{Do: gate.Hold, If: func(r *testbed.Request) bool { return r.Container == n.store.Container }})
+	n.create("../deploy/examples/inline.yaml")
+	select {
+	case <-gate.Arrived():
+	case <-time.After(patience):
+		n.t.Fatal("kubelet never called mount")
+	}
+	return gate
 }
 
 func (n *namespace) awaitReady(pod string) {

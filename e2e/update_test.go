@@ -37,7 +37,7 @@ func TestWriterSeesNoErrorAcrossRestartsAndAnUpdate(t *testing.T) {
 		wantOnHost(t, pid)
 	}
 
-	restartKubelet(t)
+	restartKubelet(t, syscall.SIGTERM)
 	goesOn("kubelet's restart")
 
 	check(t, syscall.Kill(first.WorkerPID, syscall.SIGKILL))
@@ -88,14 +88,14 @@ func kubeletPID(t *testing.T) int {
 }
 
 // restartKubelet returns once the new kubelet has taken stock of the volumes.
-func restartKubelet(t *testing.T) {
+func restartKubelet(t *testing.T, signal syscall.Signal) {
 	t.Helper()
 	starts := func() int { return strings.Count(read(t, "/var/log/kubelet.log"), "Reconciler: start to sync state") }
 	before, pid := starts(), kubeletPID(t)
 	if pid == 0 {
 		t.Fatal("kubelet does not run")
 	}
-	check(t, syscall.Kill(pid, syscall.SIGTERM))
+	check(t, syscall.Kill(pid, signal))
 	eventually(t, "kubelet to restart", func() bool { return starts() > before })
 }
 

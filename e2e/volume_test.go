@@ -6,7 +6,9 @@ import (
 	"encoding/base64"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 
 	"blobfused/internal/control"
@@ -87,12 +89,63 @@ func TestWrongKeyIsNamedInAnEventAndNoSecretIsLogged(t *testing.T) {
 	if !strings.Contains(texts["/var/log/kubelet.log"], "account key") {
 		t.Error("kubelet's log lacks the failure, so the search in it proves nothing")
 	}
-	for _, key := range []string{wrongKey, testbed.DevAccount.Key} {
-		for name, text := range texts {
-			// kubelet passes a Secret's values in base64.
-			if strings.Contains(text, key) || strings.Contains(text, base64.StdEncoding.EncodeToString([]byte(key))) {
-				t.Errorf("%s holds a key", name)
-			}
+	for name, text := range texts {
+		wantNoKey(t, name, text, wrongKey)
+		wantNoKey(t, name, text, testbed.DevAccount.Key)
+	}
+}
+
+func wantNoKey(t *testing.T, where, text, key string) {
+	t.Helper()
+	// kubelet passes a Secret's values in base64.
+	if strings.Contains(text, key) || strings.Contains(text, base64.StdEncoding.EncodeToString([]byte(key))) {
+		t.Errorf("%s holds a key", where)
+	}
+}
+
+// systemd stops a service by signalling all of its cgroup, and kubelet may be the last to go.
+func TestMountCallThatIsStoppedWithKubeletLogsNoSecret(t *testing.T) {
+	n := newNamespace(t)
+	gate := n.holdMountCall()
+	groups, err := filepath.Glob("/sys/fs/cgroup/*/kubelet.service/cgroup.procs")
+	check(t, err)
+	for pid := range strings.FieldsSeq(read(t, append(groups, "/sys/fs/cgroup/kubelet.service/cgroup.procs")[0])) {
+		if pid, _ := strconv.Atoi(pid); pid != kubeletPID(t) {
+			_ = syscall.Kill(pid, syscall.SIGTERM) // it may have ended
 		}
 	}
+	eventually(t, "the call to fail", func() bool { return n.failedMounts() != "" })
+	if event := n.failedMounts(); !strings.Contains(event, "was killed") {
+		t.Errorf("the event is %s", event)
+	}
+	gate.Open()
+	n.awaitReady("inline")
+	wantNoKey(t, "kubelet's log", read(t, "/var/log/kubelet.log"), testbed.DevAccount.Key)
+}
+
+func TestExclusiveVolumePassesFromPodToPod(t *testing.T) {
+	n := newNamespace(t)
+	create := func(name, wait string) {
+		n.create("../deploy/examples/inline.yaml", "name: inline", "name: "+name, "echo hello >/", "echo "+name+" >>/",
+			"--file-cache-timeout-in-seconds=120", "--exclusive --exclusive-wait="+wait)
+	}
+	create("first", "0")
+	awaitBlob(t, n.store, "hello.txt", "first\n")
+
+	create("hasty", "1")
+	eventually(t, "an event to name the holder", func() bool { return strings.Contains(n.failedMounts(), "host node, pod "+n.name+"/first") })
+	n.kubectl("delete", "pod", "hasty")
+
+	// The call of the pod that is deleted goes on, and must not keep the lease.
+	for _, name := range []string{"deleted", "second"} {
+		create(name, "100")
+		eventually(t, name+" to wait", func() bool {
+			return slices.ContainsFunc(status(t).Mounts, func(m control.MountStatus) bool { return m.Pod == name })
+		})
+	}
+	within(t, promptly, "deleting a pod that waits", func() { n.kubectl("delete", "pod", "deleted") })
+	within(t, promptly, "the handover", func() {
+		n.kubectl("delete", "pod", "first", "--wait=false")
+		awaitBlob(t, n.store, "hello.txt", "first\nsecond\n")
+	})
 }
