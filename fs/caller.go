@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"runtime"
 	"strconv"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -39,20 +40,50 @@ func dying(pid uint32) bool {
 	return (mask("SigPnd")|mask("ShdPnd"))&^harmless != 0
 }
 
+// inOpen says whether a thread is in open or execve, and with which flags if
+// /proc shows them.
+func inOpen(pid uint32) (flags uint64, ok bool) {
+	var buf [96]byte
+	var words [][]byte // the call's number, then its arguments
+	for try := range 100 {
+		if words = bytes.Fields(readProc(pid, "syscall", buf[:])); len(words) != 1 {
+			break
+		}
+		// "running": it has yet to fall asleep on our reply, and may be waiting for a core.
+		if try < 50 {
+			_, _, _ = unix.Syscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
+		} else {
+			time.Sleep(time.Millisecond)
+		}
+	}
+	if len(words) < 4 {
+		return 0, false
+	}
+	word := func(i int) uint64 {
+		n, _ := strconv.ParseUint(string(words[i]), 0, 64)
+		return n
+	}
+	const sysOpenAMD64 = 2
+	switch number := word(0); {
+	case number == unix.SYS_OPENAT:
+		return word(3), true
+	case number == sysOpenAMD64 && runtime.GOARCH == "amd64":
+		return word(2), true
+	default:
+		return 0, number == unix.SYS_OPENAT2 || number == unix.SYS_EXECVE
+	}
+}
+
 // opening says whether a thread is in open or execve, as opposed to stat.
 func opening(pid uint32) bool {
-	var buf [16]byte
-	for range 100 {
-		number, _, _ := bytes.Cut(readProc(pid, "syscall", buf[:]), []byte(" "))
-		if bytes.HasPrefix(number, []byte("running")) { // it has yet to fall asleep on our reply
-			_, _, _ = unix.Syscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
-			continue
-		}
-		const sysOpenAMD64 = 2
-		n, _ := strconv.Atoi(string(number))
-		return n == unix.SYS_OPENAT || n == unix.SYS_OPENAT2 || n == unix.SYS_EXECVE || n == sysOpenAMD64 && runtime.GOARCH == "amd64"
-	}
-	return false
+	_, ok := inOpen(pid)
+	return ok
+}
+
+// truncating says whether a thread is surely in an open with O_TRUNC.
+func truncating(pid uint32) bool {
+	flags, _ := inOpen(pid)
+	return flags&unix.O_TRUNC != 0
 }
 
 // redirected says whether a thread has a file as its standard input, output or

@@ -33,9 +33,11 @@ import (
 )
 
 // Capabilities are the kernel features that a mount needs beside go-fuse's.
-// The first makes O_TRUNC part of OPEN. The second spares each write a GETXATTR,
-// and leaves it to us to clear the setuid bit.
-const Capabilities = fuse.CAP_ATOMIC_O_TRUNC | fuse.CAP_HANDLE_KILLPRIV_V2
+// This one spares each write a GETXATTR, and leaves it to us to clear the setuid bit.
+//
+// CAP_ATOMIC_O_TRUNC must stay off. The kernel sends OPEN without the inode's
+// lock, so an append in flight would land at the old end, after a hole.
+const Capabilities = fuse.CAP_HANDLE_KILLPRIV_V2
 
 // Options describe one mount.
 type Options struct {

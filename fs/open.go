@@ -14,25 +14,20 @@ import (
 	"blobfused/cache"
 )
 
-const (
-	// sameSyscall is how long after the LOOKUP of its own path an OPEN may come.
-	sameSyscall = time.Second
-	// openKillSuidgid is FUSE_OPEN_KILL_SUIDGID, in what go-fuse calls OpenIn.Mode.
-	openKillSuidgid = 1
-)
+// sameSyscall is how long after the LOOKUP of its own path an OPEN may come.
+const sameSyscall = time.Second
 
 func (o ops) Open(interrupt <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
 	if o.o.ReadOnly {
 		return fuse.ENOSYS // the kernel stops asking, which makes cached files as fast as local ones
 	}
 	return o.serve("open", interrupt, &in.InHeader, func(c *call) error {
-		truncate := in.Flags&syscall.O_TRUNC != 0
-		write := truncate || in.Flags&syscall.O_ACCMODE != syscall.O_RDONLY
+		write := in.Flags&syscall.O_ACCMODE != syscall.O_RDONLY
 		n, err := c.node()
 		if err == nil && write {
 			err = c.writable()
 		}
-		if err == nil && !truncate {
+		if err == nil && (!write || !truncating(in.Pid)) { // which version is emptied does not matter
 			err = c.confirm(n, write)
 		}
 		if errors.Is(err, azure.ErrChanged) {
@@ -40,11 +35,7 @@ func (o ops) Open(interrupt <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut)
 		} else if err != nil {
 			return err
 		}
-		if c.locked(func() { err = c.openLocked(n, write, out) }); err == nil && truncate {
-			if err = c.truncate(n, 0, true, in.Mode&openKillSuidgid != 0); err != nil {
-				c.release(out.Fh)
-			}
-		}
+		c.locked(func() { err = c.openLocked(n, write, out) })
 		return err
 	})
 }

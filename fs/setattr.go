@@ -24,7 +24,7 @@ func (o ops) SetAttr(interrupt <-chan struct{}, in *fuse.SetAttrIn, out *fuse.At
 			return err
 		}
 		if size, ok := in.GetSize(); ok {
-			err = c.resize(n, int64(size), in.Valid&fattrKillSuidgid != 0)
+			err = c.resize(n, int64(size), in.Valid&fuse.FATTR_FH == 0, in.Valid&fattrKillSuidgid != 0)
 			in.Valid &^= fuse.FATTR_MTIME | fuse.FATTR_MTIME_NOW // the draft sets it
 		}
 		if err == nil && in.Valid&(fuse.FATTR_MODE|fuse.FATTR_UID|fuse.FATTR_GID|fuse.FATTR_ATIME|fuse.FATTR_MTIME) != 0 {

@@ -120,15 +120,15 @@ func (m *Mount) dropPrivilegeLocked(n *node) error {
 	return d.SetMetadata(meta.WithAttr(a), time.Time{})
 }
 
-// truncate sets a file's size. opening says that it is for O_TRUNC.
-func (c *call) truncate(n *node, size int64, opening, unprivileged bool) error {
+// truncate sets a file's size. overwrite says that it is for O_TRUNC.
+func (c *call) truncate(n *node, size int64, overwrite, unprivileged bool) error {
 	return c.edit(n, edit{keep: size > 0, unprivileged: unprivileged},
-		func(d *cache.Draft) error { return d.Truncate(c, size, opening) })
+		func(d *cache.Draft) error { return d.Truncate(c, size, overwrite) })
 }
 
-// resize is truncate(2) and ftruncate(2). With no open file to close later, it
-// stores the result itself.
-func (c *call) resize(n *node, size int64, unprivileged bool) (err error) {
+// resize is ftruncate(2) or, byName, truncate(2) and O_TRUNC, which look alike.
+// With no open file to close later, it stores the result itself.
+func (c *call) resize(n *node, size int64, byName, unprivileged bool) (err error) {
 	var old int64
 	var writers int
 	c.locked(func() {
@@ -142,13 +142,14 @@ func (c *call) resize(n *node, size int64, unprivileged bool) (err error) {
 			err = syscall.ESTALE
 		}
 	})
+	overwrite := byName && size == 0 && writers > 0
 	switch {
-	case err != nil || size == old && !c.replayed():
+	case err != nil || size == old && !overwrite && !c.replayed():
 		return err
 	case size > cache.MaxSize:
 		return syscall.EFBIG
 	case writers > 0:
-		return c.truncate(n, size, false, unprivileged)
+		return c.truncate(n, size, overwrite, unprivileged)
 	}
 	if err := c.confirm(n, true); !c.replayed() && errors.Is(err, azure.ErrChanged) {
 		return syscall.ESTALE
@@ -186,7 +187,7 @@ func (o ops) Fallocate(interrupt <-chan struct{}, in *fuse.FallocateIn) fuse.Sta
 		if err != nil || end <= size || in.Mode&unix.FALLOC_FL_KEEP_SIZE != 0 {
 			return err // a container cannot run out of room, so there is nothing to reserve
 		}
-		return c.resize(n, end, false)
+		return c.resize(n, end, false, false)
 	})
 }
 

@@ -85,3 +85,29 @@ func jostle(random *rand.Rand, m, watcher *Mount) error {
 	}
 	return fmt.Errorf("%s: %w", what, err)
 }
+
+// A log that is emptied with ": >" while its writer appends, as logrotate's
+// copytruncate does, must hold an unbroken run of the last lines.
+func TestAppendsThatRaceWithOTruncLeaveNoHole(t *testing.T) {
+	m := mountEmpty(t)
+	log := m.Open("log", os.O_WRONLY|os.O_CREATE|os.O_APPEND)
+	for round := range 100 {
+		var all string
+		var appender errgroup.Group
+		appender.Go(func() (err error) {
+			for i := 0; i < 20 && err == nil; i++ {
+				line := fmt.Sprintln(strings.Repeat("x", i%7), i)
+				all += line
+				_, err = log.Raw.WriteString(line)
+			}
+			return err
+		})
+		emptier := m.Open("log", os.O_WRONLY|os.O_TRUNC)
+		check(t, appender.Wait())
+		emptier.Close()
+		log.Sync()
+		if got := m.Store.Get("log"); !strings.HasSuffix("\n"+all, "\n"+got) {
+			t.Fatalf("round %d stored %q", round, got)
+		}
+	}
+}
