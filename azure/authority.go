@@ -80,30 +80,38 @@ func (c Credential) askAuthority(transport http.RoundTripper, req *http.Request)
 		Description string `json:"error_description"`
 	}
 	_ = json.Unmarshal(body, &answer)
-	f := c.tokenFailure(fmt.Sprintf("%s answered %d %s %s", req.URL.Host, resp.StatusCode, answer.Error, answer.Description))
+	reason := fmt.Sprintf("%s answered %d %s %s", req.URL.Host, resp.StatusCode, answer.Error, answer.Description)
+	if transientStatus(resp.StatusCode) {
+		return nil, &failure{kind: ErrUnavailable, cause: c.noToken(reason) + "; try again later"}
+	}
+	f := c.tokenFailure(reason)
 	// The metadata service answers 404 and 410 while it is being updated.
-	updating := c.Kind == kindManagedIdentity && (resp.StatusCode == http.StatusNotFound || resp.StatusCode == http.StatusGone)
-	if updating || transientStatus(resp.StatusCode) {
+	if c.Kind == kindManagedIdentity && (resp.StatusCode == http.StatusNotFound || resp.StatusCode == http.StatusGone) {
 		f.kind = ErrUnavailable
 	}
 	return nil, f
 }
 
-// tokenFailure quotes the first line of another party's words, less any secret.
-func (c Credential) tokenFailure(reason string) *failure {
+// noToken quotes the first line of another party's words, less any secret.
+func (c Credential) noToken(reason string) string {
 	for _, secret := range []string{c.ClientSecret, c.MSISecret} {
 		if secret != "" {
 			reason = strings.NewReplacer(secret, "[secret]", url.QueryEscape(secret), "[secret]").Replace(reason)
 		}
 	}
 	reason, _, _ = strings.Cut(strings.TrimSpace(reason), "\n")
+	return fmt.Sprintf("cannot get an access token: %.300s", strings.TrimSpace(reason))
+}
+
+// tokenFailure is a refusal, with what to check.
+func (c Credential) tokenFailure(reason string) *failure {
 	advice := map[string]string{
 		kindServicePrincipal: "check the tenant ID, the client ID and the client secret",
 		kindWorkloadIdentity: "check the tenant ID, the client ID and the token file",
 		kindManagedIdentity:  "check that this machine has that managed identity",
 		kindAzureCLI:         "check that `az login` has been run",
 	}[c.Kind]
-	return &failure{kind: ErrDenied, cause: fmt.Sprintf("cannot get an access token: %.300s; %s", strings.TrimSpace(reason), advice)}
+	return &failure{kind: ErrDenied, cause: c.noToken(reason) + "; " + advice}
 }
 
 // decodeToken reads the answer of a mount's own endpoint or of the CLI,

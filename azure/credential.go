@@ -42,6 +42,8 @@ type Credential struct {
 	MSISecret    string
 	CLIPath      string
 	CLIConfigDir string
+
+	AuthorityProxy string // empty: the way that storage is reached
 }
 
 // String keeps secrets out of anything formatted with %v.
@@ -82,7 +84,7 @@ func (p *Pool) authorizer(o Options, endpoint *url.URL, transport http.RoundTrip
 		if endpoint.Scheme != "https" && !loopback(endpoint.Hostname()) {
 			return nil, errors.New("an access token is never sent unencrypted; use an https endpoint")
 		}
-		a.tokens = &tokenCache{fetch: fetch}
+		a.tokens = &tokenCache{fetch: fetch, issuer: o.Credential.issuer()}
 	}
 	return a, nil
 }

@@ -12,6 +12,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
@@ -33,6 +34,12 @@ func (p *Pool) tokenSource(o Options, transport http.RoundTripper) (tokenSource,
 	}
 	switch c.Kind {
 	case kindServicePrincipal, kindWorkloadIdentity:
+		if c.AuthorityProxy != "" {
+			var err error
+			if transport, err = p.transport(route{proxy: c.AuthorityProxy, caCerts: o.CACerts, untrusted: o.Untrusted}); err != nil {
+				return nil, err
+			}
+		}
 		return applicationTokens(c, transport)
 	case kindManagedIdentity:
 		// The endpoint is on this machine's own link, which no proxy reaches.
@@ -45,10 +52,23 @@ func (p *Pool) tokenSource(o Options, transport http.RoundTripper) (tokenSource,
 		}
 		return managedTokens(c, direct)
 	case kindAzureCLI:
-		return cliTokens(c, o.Proxy)
+		return cliTokens(c, cmp.Or(c.AuthorityProxy, o.Proxy))
 	default:
 		return nil, fmt.Errorf("%q is not a kind of credential", c.Kind)
 	}
+}
+
+// issuer names what gives the tokens, and why it might be silent.
+func (c Credential) issuer() string {
+	switch {
+	case c.Kind == kindAzureCLI:
+		return "az; see that `az account get-access-token` works"
+	case c.Kind != kindManagedIdentity:
+		return "the authority; check the network, the proxy and any firewall"
+	case c.MSIEndpoint != "":
+		return "the managed identity endpoint; check MSI_ENDPOINT"
+	}
+	return "the instance metadata service, which only machines in Azure have"
 }
 
 // applicationTokens makes a new credential for each fetch, as an old one would
@@ -172,13 +192,16 @@ func cliTokens(c Credential, proxy string) (tokenSource, error) {
 	return func(ctx context.Context) (token, error) {
 		cmd := exec.CommandContext(ctx, c.CLIPath, args...)
 		cmd.Env, cmd.Dir, cmd.WaitDelay = env, "/", time.Second
+		// az is a script, whose Python would outlive it.
+		cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+		cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 		out, err := cmd.Output()
 		if err == nil {
 			return decodeToken(bytes.NewReader(out))
 		}
 		reason := err.Error()
 		if exit, ok := errors.AsType[*exec.ExitError](err); ok && len(exit.Stderr) > 0 {
-			reason = string(exit.Stderr)
+			reason = string(exit.Stderr[max(bytes.Index(exit.Stderr, []byte("ERROR:")), 0):]) // past any warning
 		}
 		f := c.tokenFailure("az: " + reason)
 		if ctx.Err() != nil {

@@ -153,7 +153,7 @@ func TestAzureCLIGetsOnlyWhatTheMountNames(t *testing.T) {
 	t.Setenv("AZURE_CLIENT_SECRET", "the worker's")
 	login := t.TempDir()
 	az := writeFile(t, "az", `#!/bin/sh
-[ -d "$AZURE_CONFIG_DIR" ] || { echo "ERROR: Please run 'az login' to setup account." >&2; exit 1; }
+[ -d "$AZURE_CONFIG_DIR" ] || { echo "WARNING: old" >&2; echo "ERROR: Please run 'az login' to setup account." >&2; exit 1; }
 echo "$* $AZURE_CLIENT_SECRET" >> "$AZURE_CONFIG_DIR/calls"
 echo '{"accessToken": "`+jwt(0)+`", "expiresOn": "2100-01-01 00:00:00.000000", "expires_on": 4102444800}'`)
 	b.Client = b.with(Credential{Kind: kindAzureCLI, CLIPath: az, CLIConfigDir: login, TenantID: "tenant"})
@@ -337,4 +337,46 @@ func TestBlockFromURLCarriesTheTokenForItsSource(t *testing.T) {
 	})
 	check(t, b.with(a.principal()).StageFrom(b.ctx, "dst", NewBlockID(usualIDLength), src, 0, 4))
 	b.wantRequests(map[testbed.Kind]int{testbed.Stat: 1, testbed.PutBlockURL: 1})
+}
+
+func TestAuthorityMayHaveAProxyThatStorageLacks(t *testing.T) {
+	b, credential := bedOn(t, oauthAzurite.get(t)), newAuthority(t).principal()
+	proxy, passed := newWebProxy(t, httptest.NewServer)
+	credential.AuthorityProxy = proxy
+	check(t, b.with(credential).Check(b.ctx, ""))
+	wantEqual(t, "tunnels", passed.Load(), 1)
+}
+
+func TestSilentAuthorityIsNotBlamedOnStorage(t *testing.T) {
+	t.Parallel()
+	b, a := bedOn(t, oauthAzurite.get(t)), newAuthority(t)
+	a.mu.Lock() // no request for a token gets past it
+	defer a.mu.Unlock()
+	wantMessage(t, b.with(a.principal()).Check(b.ctx, ""), "no answer in time from the authority")
+}
+
+func TestAuthorityOutageIsNotBlamedOnTheSecret(t *testing.T) {
+	a := &authority{status: http.StatusServiceUnavailable}
+	fetch, err := applicationTokens(a.principal(), a)
+	check(t, err)
+	_, err = fetch(t.Context())
+	wantMessage(t, err, "try again later")
+}
+
+func TestAzureCLIThatIsGivenUpLeavesNoChild(t *testing.T) {
+	dir := t.TempDir()
+	fetch, err := cliTokens(Credential{CLIConfigDir: dir, CLIPath: writeFile(t, "az", `#!/bin/sh
+sleep 90 &
+ln -s "/proc/$!/cmdline" "$AZURE_CONFIG_DIR/child"
+wait`)}, "")
+	check(t, err)
+	running := func() bool {
+		line, _ := os.ReadFile(dir + "/child")
+		return len(line) > 0
+	}
+	ctx, cancel := context.WithCancel(t.Context())
+	go func() { _, _ = fetch(ctx) }()
+	eventually(t, time.Minute, "the child", running)
+	cancel()
+	eventually(t, 10*time.Second, "its end", func() bool { return !running() })
 }

@@ -9,6 +9,9 @@ import (
 const (
 	// tokenTimeout allows for the Azure CLI's slow start.
 	tokenTimeout = 20 * time.Second
+	// tokenWait ends a try while the fetch goes on. It is below the time of a
+	// mount's check, which would otherwise blame the silence on storage.
+	tokenWait = 5 * time.Second
 	// tokenMargin is how long before its end a token is replaced.
 	tokenMargin = 5 * time.Minute
 	// These keep a failing authority from being asked once for each request.
@@ -24,7 +27,8 @@ type token struct {
 // tokenCache fetches one token at a time, and only when requests need one. A
 // token near its end is replaced behind the requests that still use it.
 type tokenCache struct {
-	fetch func(context.Context) (token, error)
+	fetch  tokenSource
+	issuer string // for errors
 
 	mu       sync.Mutex
 	token    token
@@ -49,13 +53,15 @@ func (c *tokenCache) get(ctx context.Context) (string, error) {
 	}
 	done := c.start(ctx)
 	c.mu.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, tokenWait)
+	defer cancel()
 	select {
 	case <-done:
 	case <-ctx.Done():
 	}
 	c.mu.Lock()
 	if ctx.Err() != nil {
-		return "", &failure{kind: ErrUnavailable, cause: "cannot get an access token: no answer in time"}
+		return "", &failure{kind: ErrUnavailable, cause: "cannot get an access token: no answer in time from " + c.issuer}
 	}
 	return c.token.value, c.err
 }

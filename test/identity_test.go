@@ -168,6 +168,6 @@ func TestPublicContainerIsReadAnonymously(t *testing.T) {
 	m := b.MountAt(tempDir(t), []string{"AZURE_STORAGE_ACCESS_KEY=", "AZURE_STORAGE_AUTH_TYPE=anonymous"})
 	m.WantList("dir", "f")
 	m.WantFile("dir/f", "text")
-	wantErr(t, "write", os.WriteFile(m.Path("new"), []byte("x"), 0o644), syscall.EACCES, syscall.EROFS)
+	wantErr(t, "write", os.WriteFile(m.Path("new"), []byte("x"), 0o644), syscall.EROFS)
 	b.Store.WantBlobs(map[string]string{"dir/f": "text"})
 }

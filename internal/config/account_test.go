@@ -2,6 +2,7 @@ package config
 
 import (
 	"os"
+	"strings"
 	"testing"
 )
 
@@ -156,4 +157,39 @@ func TestConnectionStringsSecretIsNotSentToAnotherAccountsEndpoint(t *testing.T)
 		"AZURE_STORAGE_BLOB_ENDPOINT":     "other.blob.core.windows.net",
 		"AZURE_STORAGE_CONNECTION_STRING": "AccountName=mine;SharedAccessSignature=" + testSAS,
 	}), "no credential")
+}
+
+func TestUnusableConnectionStringFailsOnlyAMountThatNeedsIt(t *testing.T) {
+	for _, text := range []string{"DefaultEndpointsProtocol=https", "@Microsoft.KeyVault(SecretUri=x)", "AccountName=a\nAccountKey=b", "words"} {
+		r, err := Parse(input(with(keyEnv, envConnection, text)))
+		if err != nil || r.Mount.Credential.Key != testKey || len(r.Warnings) != 1 || !strings.Contains(r.Warnings[0], envConnection) {
+			t.Errorf("%q: got %q, %v", text, r.Warnings, err)
+		}
+		account := env{"AZURE_STORAGE_ACCOUNT": "acct", envConnection: text}
+		mustParse(t, input(with(account, "AZURE_STORAGE_AUTH_TYPE", "anonymous")))
+		wantError(t, input(account), envConnection)
+		wantError(t, input(with(account, "AZURE_STORAGE_AUTH_TYPE", "key")), envConnection)
+		wantError(t, input(env{"AZURE_STORAGE_ACCESS_KEY": testKey, envConnection: text}), envConnection)
+	}
+	wantError(t, input(nil, fileFlag(t, "connectionString words")), "line 1")
+}
+
+func TestAuthorityKeepsTheProxyThatStorageBypasses(t *testing.T) {
+	const a = "AZURE_STORAGE_"
+	principal := env{a + "ACCOUNT": "acct", a + "SPN_TENANT_ID": "t", a + "SPN_CLIENT_ID": "c", a + "SPN_CLIENT_SECRET": testSecret, "https_proxy": "proxy:3128"}
+	for noProxy, want := range map[string][2]string{
+		"":                                 {"http://proxy:3128", ""},
+		".windows.net":                     {"", "http://proxy:3128"},
+		".windows.net,microsoftonline.com": {"", ""},
+	} {
+		if m := mustParse(t, input(with(principal, "no_proxy", noProxy))); [2]string{m.Proxy, m.Credential.AuthorityProxy} != want {
+			t.Errorf("%q: got %q and %q", noProxy, m.Proxy, m.Credential.AuthorityProxy)
+		}
+	}
+}
+
+func TestAnonymousMountIsReadOnly(t *testing.T) {
+	if !mustParse(t, input(with(keyEnv, "AZURE_STORAGE_AUTH_TYPE", "anonymous"), "-o", "rw")).ReadOnly {
+		t.Error("it takes writes that can never be stored")
+	}
 }

@@ -7,6 +7,8 @@ import (
 	"strings"
 )
 
+const envConnection = "AZURE_STORAGE_CONNECTION_STRING"
+
 // connection is a storage connection string.
 type connection struct {
 	account, endpoint, key, sas string
@@ -63,22 +65,31 @@ func parseConnection(text string) (*connection, error) {
 }
 
 // fillFromConnection takes what nothing else gave. blobfuse does not read the
-// variable and other tools do, so it may well be about another account.
-func (s *settings) fillFromConnection() {
+// variable and other tools do, so it may well be about another account, or in a
+// form that only they know.
+func (s *settings) fillFromConnection() error {
+	given := *s
+	_ = given.finishEndpoint() // an endpoint may name the account by itself
+	if s.connectionErr != nil {
+		if given.Account == "" || given.finishCredential() != nil {
+			return s.connectionErr
+		}
+		s.warnings = append(s.warnings, fmt.Sprintf("%v; it is not used", s.connectionErr))
+		return nil
+	}
 	c := s.connection
 	if c == nil {
-		return
+		return nil
 	}
 	own := newSettings(s.in)
 	own.Account, own.Endpoint = c.account, c.endpoint
-	given := *s
-	_ = given.finishEndpoint() // an endpoint may name the account by itself
 	if own.finishEndpoint() == nil && given.Account != "" && given.Account != own.Account {
 		s.warnings = append(s.warnings, "the connection string is for another account, and is not used")
-		return
+		return nil
 	}
 	s.Account, s.Endpoint = cmp.Or(s.Account, own.Account), cmp.Or(s.Endpoint, c.endpoint)
 	if s.detectKind() == "" {
 		s.Credential.Key, s.Credential.SAS = c.key, c.sas
 	}
+	return nil
 }

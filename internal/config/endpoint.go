@@ -13,7 +13,10 @@ import (
 	"golang.org/x/net/http/httpproxy"
 )
 
-const publicSuffix = "core.windows.net"
+const (
+	publicSuffix    = "core.windows.net"
+	publicAuthority = "https://login.microsoftonline.com"
+)
 
 // clouds maps the suffix of each cloud's storage hosts to the authority that
 // issues its tokens, which is empty for the default one.
@@ -145,11 +148,11 @@ func (s *settings) finishTransport() error {
 		s.Proxy = cmp.Or(s.httpProxy, s.httpsProxy)
 	}
 	if s.Proxy == "" {
-		either := func(name string) string { return cmp.Or(s.in.Getenv(name), s.in.Getenv(strings.ToUpper(name))) }
-		ambient := httpproxy.Config{HTTPProxy: either("http_proxy"), HTTPSProxy: either("https_proxy"), NoProxy: either("no_proxy")}
-		if proxy, _ := ambient.ProxyFunc()(u); proxy != nil {
-			s.Proxy = proxy.String()
-		}
+		s.Proxy = s.in.proxyFor(s.Endpoint)
+	}
+	// no_proxy often names a private endpoint, while the authority is on the internet.
+	if c := &s.Credential; s.Proxy == "" && (c.Kind == AuthServicePrincipal || c.Kind == AuthWorkloadIdentity || c.Kind == AuthAzureCLI) {
+		c.AuthorityProxy = s.in.proxyFor(cmp.Or(c.Authority, publicAuthority))
 	}
 	if s.CACerts == "" && u.Scheme == "https" {
 		if file := s.in.Getenv("SSL_CERT_FILE"); file != "" {
@@ -157,6 +160,20 @@ func (s *settings) finishTransport() error {
 		}
 	}
 	return nil
+}
+
+// proxyFor returns the proxy that the variables choose for an address, or "".
+func (in *Input) proxyFor(address string) string {
+	u, err := parseURL(address, "https")
+	if err != nil {
+		return ""
+	}
+	either := func(name string) string { return cmp.Or(in.Getenv(name), in.Getenv(strings.ToUpper(name))) }
+	ambient := httpproxy.Config{HTTPProxy: either("http_proxy"), HTTPSProxy: either("https_proxy"), NoProxy: either("no_proxy")}
+	if proxy, _ := ambient.ProxyFunc()(u); proxy != nil {
+		return proxy.String()
+	}
+	return ""
 }
 
 func readCertificates(path string) (string, error) {

@@ -28,6 +28,9 @@ func readConfigFile(path string) (configFile, error) {
 		return configFile{}, fmt.Errorf("cannot read the config file: %w", err)
 	}
 	f, err := parseConfigFile(path, text)
+	if path != os.DevNull && len(f.assignments)+len(f.warnings) == 0 {
+		f.warnings = []string{path + " holds no setting"}
+	}
 	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() {
 		// These name a descriptor of this process, not of the supervisor.
 		f.reloadable = !strings.HasPrefix(path, "/dev/fd/") && !strings.HasPrefix(path, "/proc/") && path != "/dev/stdin"
@@ -41,8 +44,9 @@ var (
 	cfgComment = regexp.MustCompile(`^(#|;|//|\[.*\]$|$)`)
 	// cfgValue ends at a comment, outside quotes.
 	cfgValue = regexp.MustCompile(`^(?:#.*|("[^"]*"|'[^']*'|.*?)(?:[\s\pZ]+#.*)?)$`)
-	// placeholder is what blobfuse's templates hold in place of a value.
-	placeholder = regexp.MustCompile(`^/?<[^<>]+>`)
+	// placeholder is what blobfuse's templates hold in place of a value: a
+	// <description>, perhaps after the choices or the form of an address.
+	placeholder = regexp.MustCompile(`^(/|\w+(\|\w+)+\s+|ip-address:port\s+)?<[^<>]+>`)
 )
 
 // parseConfigFile tells the two kinds apart by content, as their names vary.
@@ -97,6 +101,10 @@ func (f *configFile) parseYAML(text string) error {
 			if err != nil || o.arg != listArg {
 				return fmt.Errorf("line %d: %s: want a plain value", e.line, e.key)
 			}
+			// A template's item may have been left beside real ones.
+			if filled := slices.DeleteFunc(slices.Clone(items), placeholder.MatchString); len(filled) > 0 {
+				items = filled
+			}
 			value = strings.Join(items, "\n")
 		}
 		if err := f.add(byYAML, e.line, e.key, value); err != nil {
@@ -126,8 +134,8 @@ func (f *configFile) add(known names, line int, name, value string) error {
 		f.warnings = append(f.warnings, place+": unknown setting, skipped")
 	case value == "":
 	case placeholder.MatchString(value):
-		if o == byFlag.find("subdirectory") { // skipping it would mount everything
-			return fmt.Errorf("line %d: %s still holds a <placeholder>", line, name)
+		if o == byFlag.find("subdirectory") {
+			return fmt.Errorf("line %d: %s still holds a <placeholder>, and skipping it would mount the whole container; fill it in or remove it", line, name)
 		}
 		f.warnings = append(f.warnings, fmt.Sprintf("%s: %s still holds a <placeholder>, skipped", place, name))
 	default:

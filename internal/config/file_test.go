@@ -145,3 +145,37 @@ func TestPipeWithoutAWriterDoesNotHangAndIsNotWatched(t *testing.T) {
 		t.Errorf("got %q, %v", r.Mount.ConfigFile(), err)
 	}
 }
+
+func TestTemplateMountsOnceItsAccountIsFilledIn(t *testing.T) {
+	const template = `foreground: true|false <stay or go>
+logging:
+  level: log_off|log_debug <how much> <and more>
+azstorage:
+  type: block|adls <which kind>
+  mode: key|sas <how to sign in>
+  https-proxy: ip-address:port <a proxy>
+  cpk-enabled: true|false <own keys>
+  account-name: acct
+  account-key: ` + testKey + `
+mountall:
+  container-denylist:
+    - <some containers>
+    - private
+`
+	r, err := Parse(input(nil, fileFlag(t, template)))
+	if r.Mount.Source = nil; err != nil || !reflect.DeepEqual(r.Mount, mustParse(t, input(keyEnv))) || len(r.Warnings) != 6 {
+		t.Errorf("got %+v, %q, %v", r.Mount, r.Warnings, err)
+	}
+	if r.Selects("private") || !r.Selects("containers") {
+		t.Errorf("the denylist is %q", r.deny)
+	}
+	// Whoever has chosen a value means it, so it is never skipped.
+	wantError(t, input(keyEnv, fileFlag(t, "read-only: true <refuse writes>")), "line 1", "want true or false")
+}
+
+func TestEmptyFileIsNamedAsTheCause(t *testing.T) {
+	r, err := Parse(input(nil, fileFlag(t, "# to do\n")))
+	if err == nil || len(r.Warnings) != 1 || !strings.Contains(r.Warnings[0], "holds no setting") {
+		t.Errorf("got %q, %v", r.Warnings, err)
+	}
+}

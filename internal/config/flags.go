@@ -84,11 +84,7 @@ func flagError(err error) error {
 	if !ok {
 		return errors.New("a flag is malformed; write --name or --name=value")
 	}
-	name := "--" + notExist.GetSpecifiedName()
-	if shorts := notExist.GetSpecifiedShortnames(); shorts != "" {
-		shorts, _, _ = strings.Cut(shorts, "=")
-		name = "-" + shorts
-	}
+	name := TypedFlag(notExist)
 	if byFuse.find(name) != nil {
 		return fmt.Errorf("unknown flag %s; did you mean -o %s?", name, Suggest(name, byFuse.spelt))
 	}
@@ -97,6 +93,14 @@ func flagError(err error) error {
 		known[i] = "--" + flag
 	}
 	return Unknown("flag", name, known)
+}
+
+// TypedFlag is an unknown flag as it was typed, without its value.
+func TypedFlag(unknown *pflag.NotExistError) string {
+	if shorts, _, _ := strings.Cut(unknown.GetSpecifiedShortnames(), "="); shorts != "" {
+		return "-" + shorts
+	}
+	return "--" + unknown.GetSpecifiedName()
 }
 
 // parseFuseOptions reads the list after -o. It may hold any flag too, with or

@@ -80,6 +80,8 @@ type Credential struct {
 	MSISecret    string `json:"msi_secret,omitempty"`
 	CLIPath      string `json:"cli_path,omitempty"`       // az, as found on the caller's PATH
 	CLIConfigDir string `json:"cli_config_dir,omitempty"` // where the caller's az keeps its login
+
+	AuthorityProxy string `json:"authority_proxy,omitempty"` // URL; set if storage is reached directly and tokens are not
 }
 
 // String keeps secrets out of anything formatted with %v.

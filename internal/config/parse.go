@@ -65,6 +65,7 @@ type settings struct {
 	in *Input
 
 	connection            *connection
+	connectionErr         error // why the connection string is unusable
 	identityClientID      string
 	plainHTTP             bool
 	httpProxy, httpsProxy string
@@ -184,7 +185,9 @@ func (s *settings) apply(assignments []assignment) error {
 		if strongest[a.option] != i && (a.option.effect == honoured || a.option.isSwitch()) {
 			continue
 		}
-		if err := s.assign(a); err != nil {
+		if err := s.assign(a); err != nil && a.option.env == envConnection {
+			s.connectionErr = fmt.Errorf("%s: %w", a, err)
+		} else if err != nil {
 			return fmt.Errorf("%s: %w", a, err)
 		}
 	}
@@ -232,12 +235,16 @@ func (s *settings) finish() error {
 		s.ExclusiveWait = 0
 	}
 
-	s.fillFromConnection()
+	if err := s.fillFromConnection(); err != nil {
+		return err
+	}
 	if err := s.finishEndpoint(); err != nil {
 		return err
 	}
 	if err := s.finishCredential(); err != nil {
 		return err
 	}
+	// The service refuses every anonymous write, but only at close, which few programs check.
+	s.ReadOnly = s.ReadOnly || s.Credential.Kind == AuthAnonymous
 	return s.finishTransport()
 }

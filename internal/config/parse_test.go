@@ -221,6 +221,7 @@ func TestEveryNameOfAnHonouredOptionMeansTheSame(t *testing.T) {
 		for name, in := range spellings(t, o, map[bool]string{true: "true", false: "100"}[o.isSwitch()]) {
 			r, err := Parse(in)
 			r.Mount.Source = nil
+			clear(r.Warnings) // each says where its option stood
 			outcome, _ := json.Marshal([]any{r, err != nil})
 			outcomes[string(outcome)] = name
 		}

@@ -33,7 +33,7 @@ var accountOptions = []option{
 		set: into(func(s *settings) *string { return &s.Credential.SAS }, parseSAS),
 	},
 	{
-		env: "AZURE_STORAGE_CONNECTION_STRING", cfg: "connectionString", yaml: "azstorage.connection-string",
+		env: envConnection, cfg: "connectionString", yaml: "azstorage.connection-string",
 		arg: "TEXT", common: true, note: "Account, endpoint and key or SAS in one",
 		set: into(func(s *settings) **connection { return &s.connection }, parseConnection),
 	},

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"errors"
 	"slices"
 	"time"
 )
@@ -138,7 +139,7 @@ var mountOptions = []option{
 	},
 	{
 		yaml: "components",
-		arg:  listArg, note: "xload is --preload, and the other stock ones change nothing; loopbackfs and custom ones are refused",
+		arg:  listArg, note: "xload is --preload, and the other stock ones change nothing; " + customComponents,
 		set: setComponents,
 	},
 }
@@ -193,6 +194,8 @@ func lowersUnlessZero(s *settings, text string) error {
 	return err
 }
 
+const customComponents = "loopbackfs and custom components are refused: they change where and how data is stored"
+
 func setComponents(s *settings, text string) error {
 	components, err := parseList(text)
 	for _, name := range components {
@@ -201,7 +204,7 @@ func setComponents(s *settings, text string) error {
 		case "xload":
 			s.preload = true
 		default:
-			return errCustomComponent
+			return errors.New(customComponents)
 		}
 	}
 	return err

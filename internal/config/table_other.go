@@ -1,11 +1,7 @@
 package config
 
-import "errors"
-
 // anyArg marks a row of options that take a value which nothing reads.
 const anyArg = "VALUE"
-
-var errCustomComponent = errors.New("loopbackfs and custom components are refused: they change where and how data is stored")
 
 // otherOptions are blobfuse's and libfuse's options that blobfused does not act on.
 var otherOptions = []option{
@@ -69,7 +65,7 @@ var otherOptions = []option{
 	},
 	{
 		yaml:   "azstorage.update-md5 azstorage.validate-md5 xload.validate-md5",
-		effect: warned, note: "a blob's Content-MD5 is neither set nor checked",
+		effect: warned, note: "A blob's Content-MD5 is neither set nor checked",
 	},
 	{
 		fuse: "allow_root", yaml: "allow-root libfuse.allow-root",
