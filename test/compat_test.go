@@ -178,6 +178,27 @@ func TestMountAllListAndUnmountAll(t *testing.T) {
 	wantEqual(t, "the mounts", len(mountsBelow(dir)), 0)
 }
 
+func TestUnmountTakesAWildcard(t *testing.T) {
+	b := newBed(t)
+	run, dir := compatShell(b), tempDir(t)
+	run(`for name in a1 a2 b 'b*' bc; do mkdir "$DIR/$name"; blobfuse2 mount "$DIR/$name"; done`, dir).Must(t)
+	left := run(`blobfuse2 unmount "$DIR/a*" "$DIR/b*" "$DIR/none*"; blobfuse2 mount list`, dir).Must(t)
+	wantText(t, "the list", left, fmt.Sprintf("1 : %s/b\n2 : %[1]s/bc\n", dir))
+	run(`cd $DIR; blobfuse2 unmount "*"`, dir).Must(t)
+	wantEqual(t, "the mounts", len(mountsBelow(dir)), 0)
+}
+
+func TestMountListLeavesOutWhatOnlyFinishesItsUploads(t *testing.T) {
+	m := mountEmpty(t, "--write-back")
+	gate := testbed.NewGate()
+	m.Proxy.Inject(testbed.Rule{Kinds: testbed.Changes, Do: gate.Hold})
+	m.Write("f", "text")
+	m.Supervisor.Must("unmount", m.Dir)
+	wantText(t, "the list", m.Supervisor.Must("mount", "list"), "")
+	gate.Open()
+	m.Store.AwaitBlob(patience, "f", "text")
+}
+
 func TestForegroundLastsAsLongAsTheMount(t *testing.T) {
 	needRoot(t)
 	b := newBed(t)

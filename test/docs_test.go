@@ -103,6 +103,8 @@ func TestConfigurationAndMigrationPagesRun(t *testing.T) {
 	onOwnMachine(t, ownAccountBed(t), "make install\n"+commandsOf(t, "docs/configuration.md")+commandsOf(t, "docs/migration.md")+`
 echo "blobfuse2 $HOME/data fuse3 defaults,_netdev,--config-file=$HOME/mount.yaml,allow_other 0 0" >/etc/fstab
 echo "mycontainer $HOME/account fuse.blobfused ro,config-file=$HOME/connection.cfg 0 0" >>/etc/fstab
+mkdir mycontainer # mount(8) then passes the first field as a path
+sed -i /containerName/d "$HOME/connection.cfg"
 sudo mount -a
 sudo mount -a
 test "$(blobfuse2 mount list | wc -l)" = 2
@@ -116,6 +118,16 @@ COMP_WORDS=(blobfused mount dir --excl) COMP_CWORD=3
 _blobfused
 test "${COMPREPLY[*]}" = "--exclusive --exclusive-wait="
 `)
+}
+
+func TestIdentitiesPageRuns(t *testing.T) {
+	b := newTokenBed(t)
+	b.Store.Put("file", "text")
+	out := onOwnMachine(t, b.Bed, "make install\n"+commandsOf(t, "docs/identities.md",
+		"export SSL_CERT_FILE="+b.caFile+" MSI_ENDPOINT="+b.authority+"/msi MSI_SECRET="+identitySecret))
+	if !strings.HasSuffix(out, "file\n") || b.issued.Load() != 1 {
+		t.Errorf("with %d tokens, the page showed:\n%s", b.issued.Load(), out)
+	}
 }
 
 func TestOperationsPageRuns(t *testing.T) {

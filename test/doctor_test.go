@@ -2,6 +2,7 @@ package test
 
 import (
 	"net/http"
+	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -48,6 +49,10 @@ func TestDoctorFindsEachFault(t *testing.T) {
 	wantFindings(t, b, nil, nil, "ok +fuse", "ok +supervisor +none runs", "(ok|warn) +cache", "ok +network", "ok +clock", "ok +credential")
 	wantFindings(t, b, []string{"AZURE_STORAGE_ACCESS_KEY=" + testbed.SecondAccount.Key}, nil, "ok +network", "FAIL +credential .*key")
 	wantFindings(t, b, []string{"AZURE_STORAGE_ACCESS_KEY="}, nil, "FAIL +settings +no credential")
+	noLogin := tempDir(t)
+	check(t, os.WriteFile(noLogin+"/az", []byte("#!/bin/sh\nexit 1\n"), 0o700))
+	wantFindings(t, b, []string{"AZURE_STORAGE_AUTH_TYPE=azcli", "PATH=" + noLogin + ":" + os.Getenv("PATH")}, nil,
+		"ok +network", "ok +clock", "FAIL +credential .*az login")
 	wantFindings(t, b, nil, []string{"--tmp-path=/dev/null/cache"}, "FAIL +cache .*--tmp-path")
 
 	b.Proxy.Inject(testbed.Rule{Do: func(w http.ResponseWriter, r *testbed.Request, next http.Handler) {

@@ -60,7 +60,7 @@ func runDoctor(ctx context.Context, args []string) error {
 	if s, err := config.LoadSupervisor(); err != nil {
 		e.fail("supervisor", "%v", err)
 	} else {
-		e.supervisor(ctx, s)
+		e.supervisor(ctx)
 		e.cacheDisk(cmp.Or(r.Mount.CacheRoot, s.CacheRoot), cmp.Or(r.Mount.CacheSize, s.CacheSize))
 	}
 	e.deadMounts()
@@ -73,8 +73,8 @@ func runDoctor(ctx context.Context, args []string) error {
 		e.warn("settings", "storage is not checked: %v", requestErr)
 	case requestErr != nil:
 		e.fail("settings", "%v", requestErr)
-	default:
-		e.storage(ctx, r.Mount)
+	case e.network(ctx, r.Mount):
+		e.credential(ctx, r.Mount)
 	}
 	if e.failures > 0 {
 		return fmt.Errorf("%d of the checks failed", e.failures)
@@ -87,7 +87,7 @@ var userAllowOther = regexp.MustCompile(`(?m)^\s*user_allow_other\s*(#.*)?$`)
 func (e *examination) fuse(allowOther bool) {
 	device, err := os.OpenFile("/dev/fuse", os.O_RDWR, 0)
 	if err != nil {
-		e.fail("fuse", "%v; run \"modprobe fuse\", or give this container the device", err)
+		e.fail("fuse", "%v; %s", err, deviceAdvice(err))
 		return
 	}
 	_ = device.Close()
@@ -115,26 +115,46 @@ func (e *examination) fuse(allowOther bool) {
 	}
 }
 
+func deviceAdvice(err error) string {
+	switch {
+	case errors.Is(err, unix.EACCES):
+		return `as root, run "chmod 666 /dev/fuse", which is its usual mode`
+	case errors.Is(err, unix.EPERM): // the device cgroup's answer
+		return "allow this container or service the device, as with --device /dev/fuse"
+	}
+	return `run "modprobe fuse", or give this container the device`
+}
+
 func hasSysAdmin() bool {
 	var sets [2]unix.CapUserData
 	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0])
 	return err == nil && sets[0].Effective&(1<<unix.CAP_SYS_ADMIN) != 0
 }
 
-func (e *examination) supervisor(ctx context.Context, s config.Supervisor) {
-	status, err := supervisorStatus(ctx, s)
+func (e *examination) supervisor(ctx context.Context) {
+	status, err := supervisorStatus(ctx)
 	switch {
 	case errors.Is(err, control.ErrNoSupervisor):
 		e.ok("supervisor", "none runs; the next mount starts one")
-		return
 	case err != nil:
 		e.fail("supervisor", "%v; see its log", err)
+	default:
+		e.status(status)
+	}
+}
+
+func (e *examination) status(status control.Status) {
+	if status.WorkerError != "" {
+		e.fail("supervisor", "pid %d: %s; see its log (%s)", status.PID, status.WorkerError, status.Log)
 		return
 	}
 	e.ok("supervisor", "pid %d, mounts: %d", status.PID, len(status.Mounts))
 	for _, m := range status.Mounts {
+		if m.LeaseLost {
+			e.fail("supervisor", "%q has lost its lease and refuses writes; unmount it, and mount again", m.Path)
+		}
 		if m.LastError != "" {
-			e.warn("supervisor", "the last error of %q: %s", m.Path, m.LastError)
+			e.warn("supervisor", "the last error of %q: %s", m.Path, printable(m.LastError))
 		}
 	}
 	for _, entry := range status.Journal {
@@ -205,16 +225,18 @@ func (e *examination) deadMounts() {
 	}
 }
 
-func (e *examination) storage(ctx context.Context, m config.Mount) {
+// network asks without the credential: a refusal has a date too, and a token that
+// cannot be had is no fault of the way to storage.
+func (e *examination) network(ctx context.Context, m config.Mount) (answers bool) {
+	m.Credential = config.Credential{Kind: config.AuthAnonymous}
+	var skew time.Duration
 	client, err := storageClient(m)
-	if err != nil {
-		e.fail("credential", "%v", err)
-		return
+	if err == nil {
+		skew, err = client.ClockSkew(ctx)
 	}
-	skew, err := client.ClockSkew(ctx)
 	if err != nil {
 		e.fail("network", "%v", err)
-		return
+		return false
 	}
 	e.ok("network", "%s answers", m.Endpoint)
 
@@ -226,10 +248,19 @@ func (e *examination) storage(ctx context.Context, m config.Mount) {
 	default:
 		e.ok("clock", "within %v of the service's", max(skew, time.Second))
 	}
+	return true
+}
 
+func (e *examination) credential(ctx context.Context, m config.Mount) {
 	if m.Container == "" {
 		e.warn("credential", "not checked: pass --container-name")
-	} else if err := client.Check(ctx, strings.TrimPrefix(m.Subdirectory+"/", "/")); err != nil {
+		return
+	}
+	client, err := storageClient(m)
+	if err == nil {
+		err = client.Check(ctx, strings.TrimPrefix(m.Subdirectory+"/", "/"))
+	}
+	if err != nil {
 		e.fail("credential", "%v", err)
 	} else {
 		e.ok("credential", "%s may list %q", m.Credential.Kind, m.Container)

@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"syscall"
 	"time"
 
@@ -49,7 +48,7 @@ func hold(ctx context.Context, dirs ...string) error {
 	live := slices.Clone(paths)
 	for failure == nil && ctx.Err() == nil {
 		// Asked before the table is read, so that an orderly exit shows as no mounts.
-		_, dialErr := control.Dial(ctx, s)
+		_, dialErr := dial(ctx)
 		if live, err = stillMounted(live); err != nil {
 			return err
 		} else if len(live) == 0 {
@@ -65,20 +64,14 @@ func hold(ctx context.Context, dirs ...string) error {
 	}
 	ctx = context.WithoutCancel(ctx)
 	giveUp := time.Now().Add(holdGrace)
-	failures := make([]error, len(live))
-	var all sync.WaitGroup
-	for i, path := range live {
-		all.Go(func() { failures[i] = unmountOne(ctx, s, path) })
-	}
-	all.Wait()
-	return errors.Join(failure, errors.Join(failures...), awaitUploads(ctx, s, paths, giveUp))
+	return errors.Join(failure, unmountEach(ctx, s, live), awaitUploads(ctx, paths, giveUp))
 }
 
 // awaitUploads matters to a container's first process, whose exit kills the
 // supervisor and drops its journal.
-func awaitUploads(ctx context.Context, s config.Supervisor, paths []string, giveUp time.Time) error {
+func awaitUploads(ctx context.Context, paths []string, giveUp time.Time) error {
 	for ; ; time.Sleep(holdInterval) {
-		status, err := supervisorStatus(ctx, s)
+		status, err := supervisorStatus(ctx)
 		if errors.Is(err, control.ErrNoSupervisor) {
 			return nil
 		}

@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/spf13/pflag"
 
@@ -78,14 +79,32 @@ func parseFlags(flags *pflag.FlagSet, usage string, args []string) ([]string, er
 			fmt.Print("\n", flags.FlagUsages())
 		}
 	case err != nil:
-		err = usageError(flags, err.Error())
+		err = usageError(flags, flagProblem(flags, err).Error())
 	}
 	return flags.Args(), err
+}
+
+// flagProblem adds a suggestion to pflag's error for an unknown flag.
+func flagProblem(flags *pflag.FlagSet, err error) error {
+	unknown, ok := errors.AsType[*pflag.NotExistError](err)
+	if !ok {
+		return err
+	}
+	var known []string
+	flags.VisitAll(func(f *pflag.Flag) {
+		if !f.Hidden {
+			known = append(known, "--"+f.Name)
+		}
+	})
+	return config.Unknown("flag", config.TypedFlag(unknown), known)
 }
 
 func newFlags(command string) *pflag.FlagSet { return pflag.NewFlagSet(command, pflag.ContinueOnError) }
 
 func usageError(flags *pflag.FlagSet, problem string) error {
+	if strings.HasSuffix(problem, "?") {
+		return errors.New(problem) // the suggestion is the help
+	}
 	return fmt.Errorf("%s; see \"blobfused %s --help\"", problem, flags.Name())
 }
 

@@ -114,18 +114,18 @@ func printSettings(m config.Mount, s config.Supervisor) error {
 	}{m, m.Timeout.String(), m.AttrTimeout.String(), m.EntryTimeout.String(), m.ExclusiveWait.String()})
 }
 
-// listMounts prints in blobfuse2's format, which scripts parse.
 func listMounts(ctx context.Context) error {
-	s, err := config.LocateSupervisor()
-	if err != nil {
-		return err
+	paths, err := mountedPaths(ctx)
+	if err == nil {
+		paths, err = stillMounted(paths) // not those that only finish their uploads
 	}
-	status, err := supervisorStatus(ctx, s)
-	if errors.Is(err, control.ErrNoSupervisor) {
-		return nil
-	}
-	for i, m := range status.Mounts {
-		fmt.Println(i+1, ":", m.Path)
-	}
+	printPaths(paths)
 	return err
+}
+
+// printPaths uses blobfuse2's format, which scripts parse.
+func printPaths(paths []string) {
+	for i, path := range paths {
+		fmt.Println(i+1, ":", path)
+	}
 }

@@ -62,9 +62,7 @@ func mountAll(ctx context.Context, r config.Request, dir string) error {
 	if r.DryRun {
 		return nil
 	}
-	for i, path := range paths {
-		fmt.Println(i+1, ":", path)
-	}
+	printPaths(paths)
 	if r.Foreground {
 		return hold(ctx, paths...)
 	}

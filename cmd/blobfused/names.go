@@ -1,11 +1,14 @@
 package main
 
 import (
+	"cmp"
 	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	"blobfused/flexadapter"
 )
@@ -90,8 +93,31 @@ func fromMountHelper(args []string) []string {
 // the words that people put there when the options say everything.
 func fromFstab(source, dir string, flags []string) []string {
 	args := []string{"mount", dir}
+	source = asWritten(source)
 	if !slices.Contains([]string{"", "none", "fuse", "blobfuse", "blobfuse2", "blobfused"}, source) && !strings.Contains(source, "/") {
 		args = append(args, "--container-name="+source)
 	}
 	return append(args, flags...)
+}
+
+// asWritten undoes mount(8), which resolves a first field that also names a file in
+// the working directory: at boot, the container data arrives as /data if that
+// exists. If symlinks leave several names, the result is no container's, and fails.
+func asWritten(source string) string {
+	if !filepath.IsAbs(source) {
+		return source
+	}
+	dir, _ := syscall.Getwd() // free of symlinks, unlike $PWD
+	entries, _ := os.ReadDir(dir)
+	var names []string
+	for _, e := range entries {
+		path := filepath.Join(dir, e.Name())
+		if e.Type() == fs.ModeSymlink {
+			path, _ = filepath.EvalSymlinks(path)
+		}
+		if path == source {
+			names = append(names, e.Name())
+		}
+	}
+	return cmp.Or(strings.Join(names, " or "), source)
 }

@@ -1,6 +1,9 @@
 package main
 
 import (
+	"errors"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 )
@@ -26,6 +29,26 @@ func TestEachWayOfCallingBecomesACommand(t *testing.T) {
 	} {
 		if got := strings.Join(normalize(strings.Fields(line)), " "); got != want {
 			t.Errorf("%s: got %q, want %q", line, got, want)
+		}
+	}
+}
+
+func TestFirstFieldThatMountResolvedIsStillTheContainer(t *testing.T) {
+	dir, err := filepath.EvalSymlinks(t.TempDir())
+	t.Chdir(dir)
+	if err := errors.Join(err, os.MkdirAll("data/deep", 0o700), os.Symlink("data/deep", "link"),
+		os.Mkdir("none", 0o700), os.Mkdir("disk", 0o700), os.Symlink("disk", "alias")); err != nil {
+		t.Fatal(err)
+	}
+	for source, want := range map[string]string{
+		dir + "/data":      "mount /d --container-name=data",
+		dir + "/data/deep": "mount /d --container-name=link",
+		dir + "/disk":      "mount /d --container-name=alias or disk",
+		dir + "/none":      "mount /d",
+		"/dev/fuse":        "mount /d",
+	} {
+		if got := strings.Join(normalize([]string{"mount.blobfused", source, "/d"}), " "); got != want {
+			t.Errorf("%s: got %q, want %q", source, got, want)
 		}
 	}
 }

@@ -14,7 +14,6 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"blobfused/internal/config"
 	"blobfused/internal/control"
 )
 
@@ -29,11 +28,7 @@ func runStatus(ctx context.Context, args []string) error {
 	if err := parseOnlyFlags(flags, statusUsage, args); err != nil {
 		return err
 	}
-	s, err := config.LocateSupervisor()
-	if err != nil {
-		return err
-	}
-	status, err := supervisorStatus(ctx, s)
+	status, err := supervisorStatus(ctx)
 	if err != nil {
 		return err
 	} else if *asJSON {
@@ -41,14 +36,6 @@ func runStatus(ctx context.Context, args []string) error {
 	}
 	printStatus(os.Stdout, status)
 	return nil
-}
-
-func supervisorStatus(ctx context.Context, s config.Supervisor) (control.Status, error) {
-	client, err := control.Dial(ctx, s)
-	if err != nil {
-		return control.Status{}, err
-	}
-	return client.Status(ctx)
 }
 
 func printStatus(w io.Writer, s control.Status) {

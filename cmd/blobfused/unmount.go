@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 
 	"blobfused/internal/config"
@@ -16,7 +18,7 @@ import (
 const unmountUsage = `Usage: blobfused unmount DIR... | all
 
 Frees each directory within 10 s, also if it is busy or storage is away. Uploads
-that take longer go on in the supervisor.
+that take longer go on in the supervisor. A * in DIR matches mounts as in a shell.
 `
 
 func runUnmount(ctx context.Context, args []string) error {
@@ -34,11 +36,44 @@ func runUnmount(ctx context.Context, args []string) error {
 		return err
 	}
 	if slices.Equal(paths, []string{"all"}) {
-		if paths, err = mountedPaths(ctx, s); err != nil {
-			return err
-		}
+		paths, err = mountedPaths(ctx)
+	} else {
+		paths, err = expandWildcards(ctx, paths)
 	}
+	if err != nil {
+		return err
+	}
+	return unmountEach(ctx, s, paths)
+}
 
+// expandWildcards matches against the mounts, not the disk, so that a dead mount
+// is found too.
+func expandWildcards(ctx context.Context, patterns []string) (paths []string, err error) {
+	for _, pattern := range patterns {
+		if !strings.Contains(pattern, "*") {
+			paths = append(paths, pattern)
+			continue
+		}
+		mounted, err := mountedPaths(ctx)
+		if err != nil {
+			return nil, err
+		}
+		if pattern, err = control.ResolveMountPoint(pattern); err != nil {
+			return nil, err
+		}
+		matches := slices.DeleteFunc(slices.Clone(mounted), func(path string) bool {
+			match, _ := filepath.Match(pattern, path)
+			return !match
+		})
+		if len(matches) == 0 || slices.Contains(mounted, pattern) {
+			matches = []string{pattern} // a name may hold a star
+		}
+		paths = append(paths, matches...)
+	}
+	return paths, nil
+}
+
+func unmountEach(ctx context.Context, s config.Supervisor, paths []string) error {
 	failures := make([]error, len(paths))
 	var all sync.WaitGroup
 	for i, path := range paths {
@@ -49,14 +84,18 @@ func runUnmount(ctx context.Context, args []string) error {
 }
 
 // mountedPaths are the supervisor's, or those that a killed one has left.
-func mountedPaths(ctx context.Context, s config.Supervisor) (paths []string, err error) {
-	client, err := control.Dial(ctx, s)
-	if errors.Is(err, control.ErrNoSupervisor) {
-		return keeper.RecordedMounts(s)
-	} else if err != nil {
+func mountedPaths(ctx context.Context) ([]string, error) {
+	client, err := dial(ctx)
+	if err == nil {
+		return client.Paths(ctx)
+	} else if !errors.Is(err, control.ErrNoSupervisor) {
 		return nil, err
 	}
-	return client.Paths(ctx)
+	s, err := config.LocateSupervisor()
+	if err != nil {
+		return nil, err
+	}
+	return keeper.RecordedMounts(s)
 }
 
 func unmountOne(ctx context.Context, s config.Supervisor, path string) error {

@@ -4,9 +4,6 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
-
-	"blobfused/internal/config"
-	"blobfused/internal/control"
 )
 
 const upgradeUsage = `Usage: blobfused upgrade [--binary FILE]
@@ -26,7 +23,7 @@ func runUpgrade(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	client, err := dialSupervisor(ctx)
+	client, err := dial(ctx)
 	if err != nil {
 		return err
 	}
@@ -35,12 +32,4 @@ func runUpgrade(ctx context.Context, args []string) error {
 		fmt.Printf("The supervisor now runs %s, version %s.\n", status.Binary, status.Version)
 	}
 	return err
-}
-
-func dialSupervisor(ctx context.Context) (*control.Client, error) {
-	s, err := config.LocateSupervisor()
-	if err != nil {
-		return nil, err
-	}
-	return control.Dial(ctx, s)
 }

@@ -29,7 +29,7 @@ func runWarm(ctx context.Context, args []string) error {
 	} else if len(paths) == 0 {
 		return usageError(flags, "want a file or directory in a mount")
 	}
-	client, err := dialSupervisor(ctx)
+	client, err := dial(ctx)
 	if err != nil {
 		return err
 	}
