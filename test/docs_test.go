@@ -103,8 +103,6 @@ func TestConfigurationAndMigrationPagesRun(t *testing.T) {
 	onOwnMachine(t, ownAccountBed(t), "make install\n"+commandsOf(t, "docs/configuration.md")+commandsOf(t, "docs/migration.md")+`
 echo "blobfuse2 $HOME/data fuse3 defaults,_netdev,--config-file=$HOME/mount.yaml,allow_other 0 0" >/etc/fstab
 echo "mycontainer $HOME/account fuse.blobfused ro,config-file=$HOME/connection.cfg 0 0" >>/etc/fstab
-mkdir mycontainer # mount(8) then passes the first field as a path
-sed -i /containerName/d "$HOME/connection.cfg"
 sudo mount -a
 sudo mount -a
 test "$(blobfuse2 mount list | wc -l)" = 2
@@ -118,6 +116,27 @@ COMP_WORDS=(blobfused mount dir --excl) COMP_CWORD=3
 _blobfused
 test "${COMPREPLY[*]}" = "--exclusive --exclusive-wait="
 `)
+}
+
+func TestOrdinaryUserMountsAnFstabLine(t *testing.T) {
+	b := newBed(t)
+	onOwnMachine(t, b, `make install
+useradd --create-home --home-dir /run/home fstabuser
+mknod -m 666 /run/fuse c 10 229
+mount --bind /run/fuse /dev/fuse
+cd /run/home
+as_user() { setpriv --reuid=fstabuser --regid=fstabuser --clear-groups --reset-env "$@"; }
+as_user mkdir mycontainer # so mount(8) passes the first field as a path
+printf '%s\n' "accountName myaccount" "accountKey MY_KEY" "blobEndpoint $AZURE_STORAGE_BLOB_ENDPOINT" >a.cfg
+for type in blobfused fuse.blobfused; do
+	echo "mycontainer $PWD/mycontainer $type noauto,user,config-file=$PWD/a.cfg 0 0" >/etc/fstab
+	as_user mount "$PWD/mycontainer"
+	as_user cp /dev/null "mycontainer/$type"
+	test -n "$(as_user blobfused mount list)"
+	as_user blobfused unmount all
+done
+`)
+	b.Store.WantBlobs(map[string]string{"blobfused": "", "fuse.blobfused": ""})
 }
 
 func TestIdentitiesPageRuns(t *testing.T) {
@@ -161,6 +180,7 @@ exec 3>&-
 blobfused status --json
 `+removal+after+`
 test ! -e /usr/bin/blobfused
+test ! -L /etc/systemd/system/multi-user.target.wants/blobfused.service
 `)
 	if !regexp.MustCompile(`"version": ?"999.0.0"`).MatchString(out) {
 		t.Errorf("the supervisor is not the new package's:\n%s", out)

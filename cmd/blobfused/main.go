@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/user"
 	"slices"
 	"strings"
 
@@ -49,6 +50,7 @@ func init() {
 }
 
 func main() {
+	restoreHome()
 	argv := os.Args
 	if len(argv) > 1 && argv[1] == control.ServeUnderAnyName {
 		argv = append([]string{"blobfused"}, argv[2:]...)
@@ -56,6 +58,16 @@ func main() {
 	if err := dispatch(context.Background(), normalize(argv)); err != nil && !errors.Is(err, pflag.ErrHelp) {
 		fmt.Fprintln(os.Stderr, "blobfused:", err)
 		os.Exit(1)
+	}
+}
+
+// restoreHome serves an fstab line with the option user: mount(8) removes HOME, and
+// mount.fuse3 then sets it to root's. HOME is what finds the user's supervisor.
+func restoreHome() {
+	if home := os.Getenv("HOME"); os.Geteuid() != 0 && (home == "" || home == "/root") {
+		if u, err := user.Current(); err == nil {
+			_ = os.Setenv("HOME", u.HomeDir)
+		}
 	}
 }
 
