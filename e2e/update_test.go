@@ -99,6 +99,31 @@ func restartKubelet(t *testing.T, signal syscall.Signal) {
 	eventually(t, "kubelet to restart", func() bool { return starts() > before })
 }
 
+func TestPodGetsItsExclusiveVolumeBackAfterAReboot(t *testing.T) {
+	n := newNamespace(t)
+	check(t, n.store.Put(t.Context(), "dir/file", []byte("text\n"), nil))
+	n.create("../deploy/examples/volume.yaml", "-o rw", "--exclusive")
+	n.create("testdata/reader.yaml")
+	n.awaitReady("reader")
+
+	check(t, syscall.Kill(kubeletPID(t), syscall.SIGSTOP))
+	check(t, syscall.Kill(status(t).PID, syscall.SIGKILL))
+	for task := range strings.FieldsSeq(must(t, "ctr", "-n", "k8s.io", "tasks", "list", "--quiet")) {
+		_, _ = try("", "ctr", "-n", "k8s.io", "tasks", "kill", "--signal=KILL", task) // it may have ended
+	}
+	_, _ = try("", "umount", "--all", "--lazy", "--no-canonicalize", "--types", "fuse.blobfused") // kubelet must be restarted whatever happens
+	err := os.RemoveAll("/run/blobfused")
+	restartKubelet(t, syscall.SIGKILL)
+	check(t, err)
+
+	eventually(t, "the pod to run again", func() bool {
+		_, err := n.sh("reader", "cat /one >/part/copy")
+		return err == nil
+	})
+	awaitBlob(t, n.store, "dir/copy", "text\n")
+	n.wantNoFailedMount()
+}
+
 func installerLog(t *testing.T) string {
 	t.Helper()
 	out, _ := try("", "kubectl", "-n", "kube-system", "logs", "daemonset/blobfused") // it may be between pods
