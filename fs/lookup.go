@@ -21,7 +21,7 @@ func (o ops) Lookup(interrupt <-chan struct{}, in *fuse.InHeader, name string, o
 		} else if err != nil {
 			return syscall.ENOENT
 		}
-		n, err := c.lookup(segment, out)
+		n, err := c.lookupToOpen(segment, out)
 		if err != nil || !c.mustConfirm(n) || !opening(in.Pid) {
 			return err
 		}

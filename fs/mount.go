@@ -81,6 +81,7 @@ type Mount struct {
 	drafted  map[*node]struct{}
 	renames  map[*cache.Draft]*time.Timer // of directories, yet to be finished
 	listings map[uint64]*listing          // by handle
+	retrying map[uint32]time.Time         // the threads whose OPEN got ESTALE, and when
 	burst    burst
 	streak   streak
 	draining bool          // the connection has ended
@@ -100,7 +101,9 @@ type live struct {
 
 	given     uint64 // Mount.given, when it last was
 	reader    *cache.Reader
-	confirmed bool // an open has checked Blob since at
+	confirmed bool          // an open has checked Blob since at
+	dropping  chan struct{} // closed when the unlink or rename that is taking its blob ends
+	awaited   time.Time     // until when those wait for an open's second try
 	walker    *walker
 	file      *draftState
 }
@@ -114,6 +117,7 @@ func (s *Shared) NewMount(client *azure.Client, container *cache.Container, tabl
 	m := &Mount{
 		o: o, client: client, table: nodes, started: time.Now(), uploads: semaphore.NewWeighted(maxUploads),
 		drafted: map[*node]struct{}{}, renames: map[*cache.Draft]*time.Timer{}, listings: map[uint64]*listing{},
+		retrying: map[uint32]time.Time{},
 	}
 	m.ctx, m.cancel = context.WithCancel(context.Background())
 	m.view = container.View(client, o.ID, o.Scope, func(err error) { m.report("cache", "", err) })

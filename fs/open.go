@@ -22,22 +22,27 @@ func (o ops) Open(interrupt <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut)
 		return fuse.ENOSYS // the kernel stops asking, which makes cached files as fast as local ones
 	}
 	return o.serve("open", interrupt, &in.InHeader, func(c *call) error {
-		write := in.Flags&syscall.O_ACCMODE != syscall.O_RDONLY
 		n, err := c.node()
-		if err == nil && write {
-			err = c.writable()
-		}
-		if err == nil && (!write || !truncating(in.Pid)) { // which version is emptied does not matter
-			err = c.confirm(n, write)
-		}
-		if errors.Is(err, azure.ErrChanged) {
-			return syscall.ESTALE // on which the kernel looks the name up again
-		} else if err != nil {
+		if err != nil {
 			return err
 		}
-		c.locked(func() { err = c.openLocked(n, write, out) })
-		return err
+		return c.tryOpen(n, func() error { return c.open(n, in.Flags&syscall.O_ACCMODE != syscall.O_RDONLY, out) })
 	})
+}
+
+func (c *call) open(n *node, write bool, out *fuse.OpenOut) (err error) {
+	if write {
+		err = c.writable()
+	}
+	if err == nil && (!write || !truncating(c.header.Pid)) { // which version is emptied does not matter
+		err = c.confirm(n, write)
+	}
+	if errors.Is(err, azure.ErrChanged) {
+		return syscall.ESTALE // on which the kernel looks the name up again
+	} else if err != nil {
+		return err
+	}
+	return c.betweenDrops(n, func() error { return c.openLocked(n, write, out) })
 }
 
 func (c *call) openLocked(n *node, write bool, out *fuse.OpenOut) error {

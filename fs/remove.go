@@ -115,6 +115,9 @@ func (c *call) currentBlob(n *node) (b *azure.Blob, err error) {
 // and returns that blob. If the file is open, its bytes are first copied to
 // local disk, where they fit.
 func (c *call) prepareToDrop(n *node) (*azure.Blob, error) {
+	if err := c.beginDrop(n); err != nil {
+		return nil, err
+	}
 	b, err := c.currentBlob(n)
 	isOpen := func() (open bool) {
 		c.locked(func() {

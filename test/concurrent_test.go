@@ -3,14 +3,19 @@ package test
 import (
 	"errors"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"os"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"blobfused/internal/testbed"
 )
 
 // TestConcurrentChangesLeaveMountAndStorageAgreed has no one right outcome. But
@@ -110,4 +115,37 @@ func TestAppendsThatRaceWithOTruncLeaveNoHole(t *testing.T) {
 			t.Fatalf("round %d stored %q", round, got)
 		}
 	}
+}
+
+// An open that races with the loss of its name gets the old file or the new one.
+func TestOpensThatRaceWithReplacementsReadAWholeFile(t *testing.T) {
+	// None is in the cache, and each is larger than what an open fetches.
+	data, blobs := noise(1, mib+kib), map[string]string{}
+	for name := range numbered("new/", 40) {
+		blobs[name] = data
+	}
+	m := mountWith(t, blobs)
+	m.Store.Put("file", data)
+	m.Proxy.SetLink(testbed.Link{Latency: 5 * time.Millisecond})
+	var done atomic.Bool
+	var reader errgroup.Group
+	reader.Go(func() error {
+		for ; !done.Load(); time.Sleep(30 * time.Millisecond) {
+			f, err := os.Open(m.Path("file"))
+			if err != nil {
+				return err
+			}
+			time.Sleep(30 * time.Millisecond)
+			got, err := io.ReadAll(f)
+			if err = errors.Join(err, f.Close()); err != nil || string(got) != data {
+				return fmt.Errorf("read %d bytes: %w", len(got), err)
+			}
+		}
+		return nil
+	})
+	for name := range blobs {
+		m.Rename(name, "file")
+	}
+	done.Store(true)
+	check(t, reader.Wait())
 }

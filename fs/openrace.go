@@ -1,0 +1,119 @@
+package fs
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"syscall"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+)
+
+// This file orders an open against an unlink or a rename of this mount that takes
+// the file's blob away. The kernel does not: it locks nothing between an open's
+// LOOKUP and its OPEN. An OPEN that loses gets ESTALE, on which the kernel starts
+// again, but only once. So the second try must win.
+
+// reserveFor bounds a drop's wait for an OPEN, whose caller may in turn be waiting
+// for the directory's lock.
+const reserveFor = 250 * time.Millisecond
+
+// beginDrop keeps new opens off a file until the request ends.
+func (c *call) beginDrop(n *node) error {
+	done := make(chan struct{})
+	for {
+		awaited := false
+		c.locked(func() {
+			delete(c.retrying, c.header.Pid) // its open is over
+			if awaited = time.Now().Before(n.Live.awaited); !awaited {
+				n.Live.dropping = done
+			}
+		})
+		if !awaited {
+			break
+		}
+		select {
+		case <-time.After(time.Millisecond):
+		case <-c.Done():
+			return context.Cause(c)
+		}
+	}
+	c.afterwards = append(c.afterwards, func() {
+		if close(done); n.Live.dropping == done {
+			n.Live.dropping = nil
+		}
+	})
+	return nil
+}
+
+// betweenDrops runs do under Mount.mu, at a time when nobody is dropping the file.
+func (c *call) betweenDrops(n *node, do func() error) (err error) {
+	for {
+		var dropping chan struct{}
+		c.locked(func() {
+			if dropping = n.Live.dropping; dropping == nil {
+				err = do()
+			}
+		})
+		if dropping == nil {
+			return err
+		}
+		select {
+		case <-dropping:
+		case <-c.Done():
+			return context.Cause(c)
+		}
+	}
+}
+
+// tryOpen runs an OPEN, and holds drops back meanwhile if it is a second try.
+func (c *call) tryOpen(n *node, open func() error) error {
+	pid, second := c.header.Pid, false
+	c.locked(func() {
+		if _, second = c.retrying[pid]; second {
+			n.Live.awaited = time.Now().Add(outageAfter + reserveFor)
+		}
+	})
+	err := open()
+	c.locked(func() {
+		if second {
+			n.Live.awaited = time.Time{}
+		}
+		maps.DeleteFunc(c.retrying, func(other uint32, at time.Time) bool { return other == pid || time.Since(at) > patience })
+		if !second && errors.Is(err, syscall.ESTALE) {
+			c.retrying[pid] = time.Now()
+		}
+	})
+	return err
+}
+
+// lookupToOpen is lookup. For an open's second try, it also holds drops of the
+// file back until the OPEN comes.
+func (c *call) lookupToOpen(segment string, out *fuse.EntryOut) (*node, error) {
+	n, err := c.lookup(segment, out)
+	second := false
+	c.locked(func() {
+		if _, second = c.retrying[c.header.Pid]; err != nil {
+			delete(c.retrying, c.header.Pid)
+		}
+	})
+	if err != nil || !second || n.Type != syscall.S_IFREG {
+		return n, err
+	}
+	err = c.betweenDrops(n, func() error {
+		if n.Parent() == nil {
+			return syscall.ESTALE
+		}
+		n.Live.awaited = time.Now().Add(reserveFor)
+		return nil
+	})
+	if err == nil {
+		return n, nil
+	}
+	if c.forget(n.ID, 1); !errors.Is(err, syscall.ESTALE) {
+		return nil, err
+	}
+	// The kernel was checking the dropped file's name. Told of another, it asks again.
+	return c.lookup(segment, out)
+}
