@@ -276,3 +276,16 @@ func TestDriverUnmountsTheOldDriversVolumesAndNothingElse(t *testing.T) {
 	}
 	wantEqual(t, "what is still mounted", []bool{isMounted(volume), isMounted(other)}, []bool{false, true})
 }
+
+func TestNextSupervisorLeavesAPodsDeadVolumeUntilItsUnmount(t *testing.T) {
+	needRoot(t)
+	b := newBed(t)
+	b.Supervisor.Start()
+	d, dir := installFlexDriver(t, b.Supervisor), tempDir(t)
+	d.wantSuccess(d.start("mount", dir, flexVolume(b, nil)))
+	b.Supervisor.Kill()
+	b.Supervisor.Start()
+	wantErr(t, "a write by a restarted container", os.WriteFile(dir+"/f", nil, 0o644), syscall.ENOTCONN)
+	d.wantSuccess(d.start("unmount", dir))
+	check(t, os.Remove(dir))
+}

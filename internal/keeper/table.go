@@ -113,12 +113,14 @@ type stateFile struct {
 	Paths   []string `json:"paths"`
 }
 
-// saveState needs no fsync: no mount outlives the kernel.
+// saveState needs no fsync: no mount outlives the kernel. A pod's volume is left
+// out, and stays dead until kubelet unmounts it: were it cleared, a container that
+// restarts would get the bare folder, and write to the node's disk.
 func (k *Keeper) saveState() {
 	k.saving.Lock()
 	defer k.saving.Unlock()
 	state := stateFile{Version: stateVersion}
-	for _, m := range k.selectMounts(func(m *mount) bool { return m.phase <= live || m.cutting }) {
+	for _, m := range k.selectMounts(func(m *mount) bool { return m.config.Pod == nil && (m.phase <= live || m.cutting) }) {
 		state.Paths = append(state.Paths, m.path)
 	}
 	file := filepath.Join(k.settings.RunDir, stateName)
