@@ -39,8 +39,9 @@ type Lease struct {
 	name   string
 	id     string
 
-	until atomic.Int64 // on the boot clock; writing is safe before this
-	lost  atomic.Bool
+	until  atomic.Int64 // on the boot clock; writing is safe before this
+	lost   atomic.Bool
+	denied atomic.Bool // the last renewal was refused for its credential
 
 	settled chan struct{} // closed after the first renewal, whatever came of it
 	stop    context.CancelFunc
@@ -153,6 +154,7 @@ func (l *Lease) keep(ctx context.Context, pause time.Duration) {
 		err := l.extend(limited, "renew")
 		cancel()
 		l.lost.Store(taken(err))
+		l.denied.Store(errors.Is(err, ErrDenied))
 		select {
 		case <-l.settled:
 		default:
@@ -211,10 +213,13 @@ func (l *Lease) admit(ctx context.Context) error {
 	case <-l.settled:
 	case <-limited.Done():
 	}
-	if !l.Held() {
-		return ErrFenced
+	switch {
+	case l.Held():
+		return nil
+	case l.denied.Load(): // a fenced upload is tried again, and this one would be for ever
+		return fmt.Errorf("cannot renew the exclusive lease: %w", ErrDenied)
 	}
-	return nil
+	return ErrFenced
 }
 
 // bootTime, unlike Go's monotonic clock, goes on while the machine is suspended.

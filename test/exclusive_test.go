@@ -192,3 +192,17 @@ func TestExclusiveMountLeakedIntoAnotherNamespaceIsCutOff(t *testing.T) {
 	}
 	second.WantList("", "before")
 }
+
+func TestExclusiveMountWithARevokedCredentialKeepsItsFilesAndEnds(t *testing.T) {
+	m := mountEmpty(t, "--exclusive", "--write-back")
+	f := m.Create("f")
+	f.Write("text")
+	m.Proxy.Inject(testbed.Rule{Do: testbed.Fail(403, "AuthenticationFailed")})
+	time.Sleep(13 * time.Second) // until the fence has fallen
+	m.Supervisor.Run("unmount", m.Dir)
+	_ = f.Raw.Close() // it has been cut off
+	m.Supervisor.awaitNoMounts()
+	if listed := m.Supervisor.Must("recover"); !strings.Contains(listed, "kept") {
+		t.Errorf("the journal has:\n%s", listed)
+	}
+}
