@@ -7,8 +7,8 @@ import (
 	"time"
 )
 
-// maxSkew is how far a signed request's date may be from the service's.
-const maxSkew = 15 * time.Minute
+// MaxSkew is how far a signed request's date may be from the service's.
+const MaxSkew = 15 * time.Minute
 
 // explainDenial says more than the service's bare 403. now is the service's time.
 func (a *authorizer) explainDenial(r *request, code string, now time.Time) string {
@@ -27,7 +27,7 @@ func (a *authorizer) explainDenial(r *request, code string, now time.Time) strin
 	switch skew := time.Since(now).Abs(); {
 	case a.sas != nil:
 		return a.explainSAS(r, now)
-	case a.key != nil && skew >= maxSkew-time.Second:
+	case a.key != nil && skew >= MaxSkew-time.Second:
 		return fmt.Sprintf("this machine's clock is %v away from the service's; set the time", skew.Round(time.Minute))
 	case a.key != nil && code == "AuthorizationFailure":
 		return "the account key was refused; check the key, the account name and the account's firewall"

@@ -1,7 +1,6 @@
 package test
 
 import (
-	"net/http"
 	"os"
 	"regexp"
 	"slices"
@@ -35,14 +34,6 @@ func wantFindings(t *testing.T, b *Bed, env, flags []string, patterns ...string)
 	wantNoSecret(t, "doctor's output", r.Stdout+r.Stderr, b.Store.Raw.Account.Key, testbed.SecondAccount.Key)
 }
 
-// lateDate stands for a service whose clock is an hour behind.
-type lateDate struct{ http.ResponseWriter }
-
-func (w lateDate) WriteHeader(status int) {
-	w.Header().Set("Date", time.Now().Add(-time.Hour).UTC().Format(http.TimeFormat))
-	w.ResponseWriter.WriteHeader(status)
-}
-
 func TestDoctorFindsEachFault(t *testing.T) {
 	needRoot(t)
 	b := newBed(t)
@@ -55,11 +46,9 @@ func TestDoctorFindsEachFault(t *testing.T) {
 		"ok +network", "ok +clock", "FAIL +credential .*az login")
 	wantFindings(t, b, nil, []string{"--tmp-path=/dev/null/cache"}, "FAIL +cache .*--tmp-path")
 
-	b.Proxy.Inject(testbed.Rule{Do: func(w http.ResponseWriter, r *testbed.Request, next http.Handler) {
-		testbed.Pass(lateDate{w}, r, next)
-	}})
+	b.Proxy.SkewClock(-time.Hour)
 	wantFindings(t, b, nil, nil, "FAIL +clock .*NTP")
-	b.Proxy.Heal()
+	b.Proxy.SkewClock(time.Hour)
 
 	m := b.Mount()
 	wantFindings(t, b, nil, nil, "ok +supervisor .*mounts: 1")

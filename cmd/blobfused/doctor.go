@@ -6,15 +6,16 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"blobfused/azure"
 	"blobfused/internal/config"
 	"blobfused/internal/control"
 	"blobfused/internal/fuseconn"
@@ -28,7 +29,6 @@ nothing, and exits 1 if a check fails.
 `
 
 const (
-	maxSkew     = 15 * time.Minute // the service refuses a key's signature beyond this
 	notableSkew = time.Minute
 	lowDisk     = 256 << 20
 	mountWait   = 3 * time.Second
@@ -100,14 +100,11 @@ func (e *examination) fuse(allowOther bool) {
 		return
 	}
 
-	helper, err := exec.LookPath("fusermount3")
-	if err != nil {
-		helper, err = exec.LookPath("fusermount")
-	}
+	helper, err := fuseconn.Helper()
 	settings, _ := os.ReadFile("/etc/fuse.conf") // none means that nothing is allowed
 	switch {
 	case err != nil:
-		e.fail("fuse", "fusermount3 is not on PATH; install fuse3, or run as root")
+		e.fail("fuse", "%v", err)
 	case allowOther && !userAllowOther.Match(settings):
 		e.fail("fuse", "allow_other needs the line user_allow_other in /etc/fuse.conf")
 	default:
@@ -190,7 +187,6 @@ func (e *examination) cacheDisk(root string, limit int64) {
 	}
 }
 
-// deadMounts uses statfs, which the kernel never answers from a cache.
 func (e *examination) deadMounts() {
 	mounts, err := fuseconn.Mounts()
 	if err != nil {
@@ -201,19 +197,19 @@ func (e *examination) deadMounts() {
 		blobfuses := strings.HasPrefix(m.FSType, "fuse") && strings.HasPrefix(m.Source, "blobfuse")
 		return m.FSType != fuseconn.FSType && !blobfuses
 	})
-	answers := make([]chan error, len(mounts))
+	ended, silent := make([]bool, len(mounts)), make([]bool, len(mounts))
+	var probes sync.WaitGroup
 	for i, m := range mounts {
-		answers[i] = make(chan error, 2)
-		go func() { answers[i] <- unix.Statfs(m.Path, new(unix.Statfs_t)) }() // if stuck, it ends with the process
-		defer time.AfterFunc(mountWait, func() { answers[i] <- os.ErrDeadlineExceeded }).Stop()
+		probes.Go(func() { ended[i], silent[i] = fuseconn.Probe(m.Path, mountWait) })
 	}
+	probes.Wait()
 
 	before := e.failures
 	for i, m := range mounts {
-		switch err := <-answers[i]; {
-		case errors.Is(err, os.ErrDeadlineExceeded):
+		switch {
+		case silent[i]:
 			e.fail("mounts", "%q does not answer; see the supervisor's log", m.Path)
-		case !errors.Is(err, unix.ENOTCONN) && !errors.Is(err, unix.ECONNABORTED):
+		case !ended[i]:
 		case m.FSType == fuseconn.FSType:
 			e.fail("mounts", "%q is dead; clear it with \"blobfused unmount\", and mount again", m.Path)
 		default:
@@ -241,8 +237,8 @@ func (e *examination) network(ctx context.Context, m config.Mount) (answers bool
 	e.ok("network", "%s answers", m.Endpoint)
 
 	switch skew = skew.Abs().Round(time.Second); {
-	case skew >= maxSkew:
-		e.fail("clock", "%v from the service's, which refuses more than %v; turn on NTP", skew, maxSkew)
+	case skew >= azure.MaxSkew:
+		e.fail("clock", "%v from the service's, which refuses more than %v; turn on NTP", skew, azure.MaxSkew)
 	case skew >= notableSkew:
 		e.warn("clock", "%v from the service's; turn on NTP", skew)
 	default:

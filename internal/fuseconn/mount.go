@@ -136,12 +136,20 @@ func mountWithHelper(ctx context.Context, path string, options []string) (int, e
 	return 0, errors.Join(errors.New("fusermount3 sent no descriptor"), err, Unmount(ctx, path))
 }
 
-func fusermount(ctx context.Context, socket *os.File, args ...string) error {
-	program, err := exec.LookPath("fusermount3")
-	if err != nil {
-		if program, err = exec.LookPath("fusermount"); err != nil {
-			return errors.New("fusermount3 is not on PATH; install fuse3, or run as root")
+// Helper returns the program through which an ordinary user mounts.
+func Helper() (string, error) {
+	for _, name := range []string{"fusermount3", "fusermount"} {
+		if program, err := exec.LookPath(name); err == nil {
+			return program, nil
 		}
+	}
+	return "", errors.New("fusermount3 is not on PATH; install fuse3, or run as root")
+}
+
+func fusermount(ctx context.Context, socket *os.File, args ...string) error {
+	program, err := Helper()
+	if err != nil {
+		return err
 	}
 	cmd := exec.CommandContext(ctx, program, args...)
 	if socket != nil {

@@ -76,14 +76,20 @@ func ClearDead(ctx context.Context, path string, silent bool) (*Entry, error) {
 	}
 }
 
-// dead asks for STATFS, which the kernel never caches.
-func dead(path string, silent bool) bool {
+// Probe asks a mount for STATFS, which the kernel never caches. It says whether
+// the connection has ended, or whether there was no answer in time.
+func Probe(path string, wait time.Duration) (ended, silent bool) {
 	result := make(chan error, 1)
 	go func() { result <- unix.Statfs(path, new(unix.Statfs_t)) }()
 	select {
 	case err := <-result:
-		return errors.Is(err, unix.ENOTCONN) || errors.Is(err, unix.ECONNABORTED)
-	case <-time.After(probeTimeout):
-		return silent // an answer or an unmount releases the goroutine
+		return errors.Is(err, unix.ENOTCONN) || errors.Is(err, unix.ECONNABORTED), false
+	case <-time.After(wait):
+		return false, true // an answer or an unmount releases the goroutine
 	}
+}
+
+func dead(path string, ifSilent bool) bool {
+	ended, silent := Probe(path, probeTimeout)
+	return ended || silent && ifSilent
 }
