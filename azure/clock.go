@@ -45,9 +45,10 @@ func (s *serviceClock) known() bool {
 	return !s.seen.IsZero()
 }
 
-// ServiceTime converts a time of this machine for comparison with a blob's. A
-// clock that agrees with the service's, as far as Date can tell, is believed.
-func (c *Client) ServiceTime(local time.Time) time.Time {
+// Now returns the service's time, for comparison with a blob's. This machine's
+// clock is believed as far as it agrees with the Date of the last replies.
+func (c *Client) Now() time.Time {
+	local := time.Now()
 	earliest := c.clock.at(local)
 	return earliest.Add(min(max(local.Sub(earliest), 0), time.Second))
 }

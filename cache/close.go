@@ -36,7 +36,9 @@ func (d *Draft) Close(ctx context.Context) (err error) {
 		}
 		k.Summed = true
 	}
-	d.head.Closed = time.Now()
+	if d.head.Closed = time.Now(); d.view != nil {
+		d.head.Closed = d.view.client.Now()
+	}
 	return d.saveLocked(local...)
 }
 

@@ -98,9 +98,8 @@ func (a *attempt) recover(ctx context.Context, failure error, when Occasion) (ag
 		return true, nil
 	case etag != a.etag && !a.force:
 		// Last-Modified has whole seconds.
-		closed := a.view.client.ServiceTime(h.Closed)
-		newer := now != nil && now.Modified.After(closed)
-		older := now == nil || now.Modified.Add(time.Second).Before(closed)
+		newer := now != nil && now.Modified.After(h.Closed)
+		older := now == nil || now.Modified.Add(time.Second).Before(h.Closed)
 		if !h.Overwrite || when == AfterClose && newer || when == Late && !older {
 			return false, a.conflictLocked()
 		}

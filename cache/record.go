@@ -37,7 +37,7 @@ type head struct {
 
 	Dirty     bool      `json:"dirty,omitempty"`
 	Blank     bool      `json:"blank,omitempty"`
-	Closed    time.Time `json:"closed,omitzero"`
+	Closed    time.Time `json:"closed,omitzero"` // on the service's clock
 	Acked     int64     `json:"acked,omitempty"` // one more than the size at a durable Close
 	Tried     bool      `json:"tried,omitempty"` // a commit was sent, and its fate is unknown
 	IDLength  int       `json:"id_length,omitempty"`

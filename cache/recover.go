@@ -77,7 +77,8 @@ func (v *View) Adopt() (drafts []*Draft) {
 // BeginRename journals the rename of a directory. Discard the result once it is done.
 func (v *View) BeginRename(from, to string) (*Draft, error) {
 	d := v.newDraft(Target{Name: from})
-	d.head.RenameTo, d.head.Dirty, d.head.Closed = to, true, time.Now()
+	now := v.client.Now()
+	d.head.RenameTo, d.head.Dirty, d.head.Time, d.head.Closed = to, true, now, now
 	if err := d.begin(); err != nil {
 		return nil, err
 	}

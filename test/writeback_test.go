@@ -159,3 +159,27 @@ func TestWriteBackKeepsWhatTarAndRsyncSet(t *testing.T) {
 		m.Elsewhere().Mount().Sh(sameTree, tree)
 	}
 }
+
+// After a suspend, the service's time has moved on and the monotonic clock has not.
+func TestWriteBackOverwritesNothingThatWasWrittenDuringASuspend(t *testing.T) {
+	m := mountWith(t, map[string]string{"file": "old"}, "--write-back")
+	f := m.Open("file", os.O_WRONLY|os.O_TRUNC)
+	f.Write("ours")
+	m.Proxy.Inject(testbed.Rule{Do: testbed.Reset})
+	f.Close()
+	m.Store.Put("file", "newer")
+	m.Proxy.SkewClock(5 * time.Minute)
+	m.Proxy.Use(func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { next.ServeHTTP(laterDate{w}, r) })
+	})
+	m.Proxy.Heal()
+	wantKept(m.Bed, "file", "ours")
+	m.Store.WantBlob("file", "newer")
+}
+
+type laterDate struct{ http.ResponseWriter }
+
+func (w laterDate) WriteHeader(status int) {
+	w.Header().Set("Date", time.Now().Add(10*time.Minute).UTC().Format(http.TimeFormat))
+	w.ResponseWriter.WriteHeader(status)
+}

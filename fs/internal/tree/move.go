@@ -122,7 +122,7 @@ func (t *Tree) MoveDir(ctx context.Context, m DirMove) error {
 			}
 			blobs := slices.DeleteFunc(page.Blobs, func(b *azure.Blob) bool {
 				_, segment := Split(b.Name)
-				return segment == azure.LockName || !m.Before.IsZero() && b.Modified.After(t.client.ServiceTime(m.Before))
+				return segment == azure.LockName || !m.Before.IsZero() && b.Modified.After(m.Before)
 			})
 			err = t.moveBlobs(ctx, m, blobs)
 			split = split || err == nil && len(blobs) > 0
