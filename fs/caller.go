@@ -63,12 +63,14 @@ func inOpen(pid uint32) (flags uint64, ok bool) {
 		n, _ := strconv.ParseUint(string(words[i]), 0, 64)
 		return n
 	}
-	const sysOpenAMD64 = 2
+	const sysOpenAMD64, sysCreatAMD64 = 2, 85
 	switch number := word(0); {
 	case number == unix.SYS_OPENAT:
 		return word(3), true
 	case number == sysOpenAMD64 && runtime.GOARCH == "amd64":
 		return word(2), true
+	case number == sysCreatAMD64 && runtime.GOARCH == "amd64":
+		return unix.O_TRUNC, true
 	default:
 		return 0, number == unix.SYS_OPENAT2 || number == unix.SYS_EXECVE
 	}

@@ -101,9 +101,10 @@ type live struct {
 
 	given     uint64 // Mount.given, when it last was
 	reader    *cache.Reader
-	confirmed bool          // an open has checked Blob since at
-	dropping  chan struct{} // closed when the unlink or rename that is taking its blob ends
-	awaited   time.Time     // until when those wait for an open's second try
+	confirmed bool                 // an open has checked Blob since at
+	dropping  chan struct{}        // closed when the unlink or rename that is taking its blob ends
+	awaited   map[uint32]time.Time // by thread: until when those wait for an open's second try
+	writer    uint32               // the thread that last opened it for writing, until the next edit
 	walker    *walker
 	file      *draftState
 }

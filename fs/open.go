@@ -26,15 +26,18 @@ func (o ops) Open(interrupt <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut)
 		if err != nil {
 			return err
 		}
-		return c.tryOpen(n, func() error { return c.open(n, in.Flags&syscall.O_ACCMODE != syscall.O_RDONLY, out) })
+		return c.tryOpen(n, func(second bool) error {
+			return c.open(n, in.Flags&syscall.O_ACCMODE != syscall.O_RDONLY, second, out)
+		})
 	})
 }
 
-func (c *call) open(n *node, write bool, out *fuse.OpenOut) (err error) {
+func (c *call) open(n *node, write, second bool, out *fuse.OpenOut) (err error) {
 	if write {
 		err = c.writable()
 	}
-	if err == nil && (!write || !truncating(c.header.Pid)) { // which version is emptied does not matter
+	// Which version is emptied does not matter, and a second try has just looked.
+	if err == nil && (!write || !second && !truncating(c.header.Pid)) {
 		err = c.confirm(n, write)
 	}
 	if errors.Is(err, azure.ErrChanged) {
@@ -57,7 +60,9 @@ func (c *call) openLocked(n *node, write bool, out *fuse.OpenOut) error {
 		shareLocked(n)
 	}
 	c.table.OpenHandle(c.id(), n, write)
-	if out.Fh, out.OpenFlags = c.id(), fuse.FOPEN_KEEP_CACHE; !write {
+	if out.Fh, out.OpenFlags = c.id(), fuse.FOPEN_KEEP_CACHE; write {
+		n.Live.writer = c.header.Pid
+	} else {
 		out.OpenFlags |= fuse.FOPEN_NOFLUSH
 	}
 	return nil

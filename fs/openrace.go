@@ -19,14 +19,17 @@ import (
 // for the directory's lock.
 const reserveFor = 250 * time.Millisecond
 
-// beginDrop keeps new opens off a file until the request ends.
+// beginDrop waits, briefly, for the opens that must win, and then keeps new ones
+// off the file until the request ends.
 func (c *call) beginDrop(n *node) error {
 	done := make(chan struct{})
-	for {
+	for began := time.Now(); ; {
 		awaited := false
 		c.locked(func() {
 			delete(c.retrying, c.header.Pid) // its open is over
-			if awaited = time.Now().Before(n.Live.awaited); !awaited {
+			delete(n.Live.awaited, c.header.Pid)
+			maps.DeleteFunc(n.Live.awaited, func(_ uint32, until time.Time) bool { return time.Now().After(until) })
+			if awaited = len(n.Live.awaited) > 0 && time.Since(began) < outageAfter; !awaited {
 				n.Live.dropping = done
 			}
 		})
@@ -68,17 +71,17 @@ func (c *call) betweenDrops(n *node, do func() error) (err error) {
 }
 
 // tryOpen runs an OPEN, and holds drops back meanwhile if it is a second try.
-func (c *call) tryOpen(n *node, open func() error) error {
+func (c *call) tryOpen(n *node, open func(second bool) error) error {
 	pid, second := c.header.Pid, false
 	c.locked(func() {
 		if _, second = c.retrying[pid]; second {
-			n.Live.awaited = time.Now().Add(outageAfter + reserveFor)
+			c.reserveLocked(n, outageAfter)
 		}
 	})
-	err := open()
+	err := open(second)
 	c.locked(func() {
 		if second {
-			n.Live.awaited = time.Time{}
+			delete(n.Live.awaited, pid)
 		}
 		maps.DeleteFunc(c.retrying, func(other uint32, at time.Time) bool { return other == pid || time.Since(at) > patience })
 		if !second && errors.Is(err, syscall.ESTALE) {
@@ -105,7 +108,7 @@ func (c *call) lookupToOpen(segment string, out *fuse.EntryOut) (*node, error) {
 		if n.Parent() == nil {
 			return syscall.ESTALE
 		}
-		n.Live.awaited = time.Now().Add(reserveFor)
+		c.reserveLocked(n, reserveFor)
 		return nil
 	})
 	if err == nil {
@@ -116,4 +119,11 @@ func (c *call) lookupToOpen(segment string, out *fuse.EntryOut) (*node, error) {
 	}
 	// The kernel was checking the dropped file's name. Told of another, it asks again.
 	return c.lookup(segment, out)
+}
+
+func (c *call) reserveLocked(n *node, wait time.Duration) {
+	if n.Live.awaited == nil {
+		n.Live.awaited = map[uint32]time.Time{}
+	}
+	n.Live.awaited[c.header.Pid] = time.Now().Add(wait)
 }

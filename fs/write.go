@@ -50,7 +50,7 @@ func (c *call) edit(n *node, e edit, change func(*cache.Draft) error) error {
 	}
 	switch {
 	case err == nil:
-		n.Live.ctime = time.Now()
+		n.Live.ctime, n.Live.writer = time.Now(), 0
 		if e.unprivileged {
 			err = c.dropPrivilegeLocked(n)
 		}
@@ -131,7 +131,9 @@ func (c *call) truncate(n *node, size int64, overwrite, unprivileged bool) error
 func (c *call) resize(n *node, size int64, byName, unprivileged bool) (err error) {
 	var old int64
 	var writers int
+	var opener bool
 	c.locked(func() {
+		opener = n.Live.writer == c.header.Pid && c.header.Pid != 0
 		_, old, _ = c.storedLocked(n)
 		if _, writers = n.Handles(); c.table.Handle(c.id()) != nil {
 			writers-- // the first run's own
@@ -149,7 +151,10 @@ func (c *call) resize(n *node, size int64, byName, unprivileged bool) (err error
 	case size > cache.MaxSize:
 		return syscall.EFBIG
 	case writers > 0:
-		return c.truncate(n, size, overwrite, unprivileged)
+		if err = c.truncate(n, size, overwrite, unprivileged); overwrite && !opener {
+			c.locked(func() { shareLocked(n) })
+		}
+		return err
 	}
 	if err := c.confirm(n, true); !c.replayed() && errors.Is(err, azure.ErrChanged) {
 		return syscall.ESTALE

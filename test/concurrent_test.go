@@ -128,24 +128,29 @@ func TestOpensThatRaceWithReplacementsReadAWholeFile(t *testing.T) {
 	m.Store.Put("file", data)
 	m.Proxy.SetLink(testbed.Link{Latency: 5 * time.Millisecond})
 	var done atomic.Bool
-	var reader errgroup.Group
-	reader.Go(func() error {
-		for ; !done.Load(); time.Sleep(30 * time.Millisecond) {
-			f, err := os.Open(m.Path("file"))
-			if err != nil {
-				return err
+	var readers errgroup.Group
+	for i := range 4 {
+		pause := time.Duration(i) * 10 * time.Millisecond
+		readers.Go(func() error {
+			for ; !done.Load(); time.Sleep(3 * pause) {
+				f, err := os.Open(m.Path("file"))
+				if err != nil {
+					return err
+				}
+				got := []byte(data)
+				if time.Sleep(pause); i == 3 { // the others only race for the name
+					got, err = io.ReadAll(f)
+				}
+				if err = errors.Join(err, f.Close()); err != nil || string(got) != data {
+					return fmt.Errorf("read %d bytes: %w", len(got), err)
+				}
 			}
-			time.Sleep(30 * time.Millisecond)
-			got, err := io.ReadAll(f)
-			if err = errors.Join(err, f.Close()); err != nil || string(got) != data {
-				return fmt.Errorf("read %d bytes: %w", len(got), err)
-			}
-		}
-		return nil
-	})
+			return nil
+		})
+	}
 	for name := range blobs {
 		m.Rename(name, "file")
 	}
 	done.Store(true)
-	check(t, reader.Wait())
+	check(t, readers.Wait())
 }

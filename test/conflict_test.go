@@ -1,12 +1,16 @@
 package test
 
 import (
+	"errors"
+	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"blobfused/internal/control"
 	"blobfused/internal/testbed"
@@ -220,4 +224,32 @@ func TestAppendAndPageBlobsKeepTheirType(t *testing.T) {
 		b.Store.WantBlob("moved", data)
 		m.Remove("moved")
 	}
+}
+
+func TestTruncateByPathLetsNoAppenderOverwriteLaterChanges(t *testing.T) {
+	m := mountWith(t, map[string]string{"log": "old\n"})
+	f := m.Open("log", os.O_WRONLY|os.O_APPEND)
+	python(m.Dir, `import os; os.truncate("log", 0)`).Must(t)
+	f.Write("one\n")
+	f.Sync()
+	m.Store.Put("log", "one\ntheirs\n")
+	f.Write("ours\n")
+	wantErr(t, "close", f.Raw.Close(), syscall.ESTALE)
+	m.Store.WantBlob("log", "one\ntheirs\n")
+}
+
+// openat2 keeps its flags in memory, so the supervisor cannot see the O_TRUNC.
+func TestOverwriteWinsOverABlobThatKeepsChanging(t *testing.T) {
+	m := mountWith(t, map[string]string{"file": "old"})
+	m.Stat("file")
+	m.Proxy.Inject(testbed.Rule{Kinds: []testbed.Kind{testbed.Stat}, Name: "file", Do: func(w http.ResponseWriter, r *testbed.Request, next http.Handler) {
+		m.Store.Put("file", "theirs")
+		testbed.Pass(w, r, next)
+	}})
+	fd, err := unix.Openat2(unix.AT_FDCWD, m.Path("file"), &unix.OpenHow{Flags: unix.O_WRONLY | unix.O_TRUNC | unix.O_CLOEXEC})
+	check(t, err)
+	m.Proxy.Heal()
+	_, err = unix.Write(fd, []byte("ours"))
+	check(t, errors.Join(err, unix.Close(fd)))
+	m.Store.WantBlob("file", "ours")
 }
