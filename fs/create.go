@@ -59,6 +59,7 @@ func (o ops) Create(interrupt <-chan struct{}, in *fuse.CreateIn, name string, o
 		defer release()
 		c.mu.Lock()
 		defer c.unlock()
+		delete(c.retrying, c.header.Pid)
 		n := dir.Child(segment)
 		if h := c.table.Handle(c.id()); h != nil {
 			n = h.Node

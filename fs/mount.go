@@ -81,7 +81,7 @@ type Mount struct {
 	drafted  map[*node]struct{}
 	renames  map[*cache.Draft]*time.Timer // of directories, yet to be finished
 	listings map[uint64]*listing          // by handle
-	retrying map[uint32]time.Time         // the threads whose OPEN got ESTALE, and when
+	retrying map[uint32]time.Time         // the threads whose OPEN got ESTALE, and until when they may try again
 	burst    burst
 	streak   streak
 	draining bool          // the connection has ended

@@ -74,7 +74,7 @@ func (c *call) betweenDrops(n *node, do func() error) (err error) {
 func (c *call) tryOpen(n *node, open func(second bool) error) error {
 	pid, second := c.header.Pid, false
 	c.locked(func() {
-		if _, second = c.retrying[pid]; second {
+		if second = c.retryingLocked(); second {
 			c.reserveLocked(n, outageAfter)
 		}
 	})
@@ -83,9 +83,9 @@ func (c *call) tryOpen(n *node, open func(second bool) error) error {
 		if second {
 			delete(n.Live.awaited, pid)
 		}
-		maps.DeleteFunc(c.retrying, func(other uint32, at time.Time) bool { return other == pid || time.Since(at) > patience })
+		maps.DeleteFunc(c.retrying, func(other uint32, until time.Time) bool { return other == pid || time.Now().After(until) })
 		if !second && errors.Is(err, syscall.ESTALE) {
-			c.retrying[pid] = time.Now()
+			c.retrying[pid] = time.Now().Add(patience)
 		}
 	})
 	return err
@@ -97,8 +97,9 @@ func (c *call) lookupToOpen(segment string, out *fuse.EntryOut) (*node, error) {
 	n, err := c.lookup(segment, out)
 	second := false
 	c.locked(func() {
-		if _, second = c.retrying[c.header.Pid]; err != nil {
-			delete(c.retrying, c.header.Pid)
+		// A missing name ends the open unless it has O_CREAT, which looks once more.
+		if second = c.retryingLocked(); second && err != nil && time.Until(c.retrying[c.header.Pid]) > sameSyscall {
+			c.retrying[c.header.Pid] = time.Now().Add(sameSyscall)
 		}
 	})
 	if err != nil || !second || n.Type != syscall.S_IFREG {
@@ -120,6 +121,8 @@ func (c *call) lookupToOpen(segment string, out *fuse.EntryOut) (*node, error) {
 	// The kernel was checking the dropped file's name. Told of another, it asks again.
 	return c.lookup(segment, out)
 }
+
+func (c *call) retryingLocked() bool { return time.Now().Before(c.retrying[c.header.Pid]) }
 
 func (c *call) reserveLocked(n *node, wait time.Duration) {
 	if n.Live.awaited == nil {
