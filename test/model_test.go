@@ -131,6 +131,14 @@ func (m *model) offset() int64 {
 	return max(0, oneOf[int64](m.random, 0, 0, 0, 100, 4096, 4096, 70_000, 300*kib, 2*mib, 4*mib)+m.random.Int64N(7)-3)
 }
 
+// otherSize avoids a truncation to the same size, which moves no mtime on a mount.
+func otherSize(size int64, stat func() (fs.FileInfo, error)) int64 {
+	if info, err := stat(); err == nil && info.Size() == size {
+		return size + 1
+	}
+	return size
+}
+
 func (m *model) data() []byte {
 	return []byte(noise(byte(m.random.Uint32()), oneOf(m.random, 1, 10, 10, 5000, 5000, 5000, 300*kib, 2*mib+1)))
 }
@@ -202,6 +210,7 @@ func (m *model) stepOnOpenFile() {
 			return digest(got), err
 		})
 	case n < 14:
+		off = otherSize(off, m.local.files[slot].Stat)
 		on(fmt.Sprint("truncate to ", off), func(f *os.File) (any, error) { return nil, f.Truncate(off) })
 	case n < 16:
 		on("fsync", func(f *os.File) (any, error) { return nil, f.Sync() })
@@ -239,6 +248,7 @@ func (m *model) stepOnName() {
 	case n < 20:
 		on("symlink to "+other, func(path string) error { return unix.Symlink(other, path) })
 	case n < 21:
+		off = otherSize(off, func() (fs.FileInfo, error) { return os.Stat(m.local.path(name)) })
 		on(fmt.Sprint("truncate to ", off), func(path string) error { return unix.Truncate(path, off) })
 	case n < 22:
 		mode := 0o700 | m.random.Uint32N(0o100)
