@@ -30,7 +30,7 @@ type Disk struct {
 	log           *slog.Logger
 
 	files    atomic.Int64 // in all caches
-	promised sync.Map     // by file system: *atomic.Int64 of bytes that downloads have yet to write
+	promised sync.Map     // by file system: *promise
 
 	opening    sync.Mutex // held while a container is opened or closed
 	mu         sync.Mutex

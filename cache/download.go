@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
-	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -24,7 +23,7 @@ type download struct {
 	extent   *extent
 	identity string
 	file     folder.File
-	promised *atomic.Int64
+	promised *promise
 
 	have  int64
 	moved chan struct{} // closed when have or err changes; nil if nobody waits
@@ -55,7 +54,8 @@ func (r *Reader) fetch(s span.Span, done func()) (dl *download, room bool) {
 	}
 	st, _ := c.clean.Space()
 	dl.promised = c.disk.promisedOn(st.Fsid)
-	dl.promised.Add(s.Len())
+	dl.promised.bytes.Add(s.Len())
+	dl.promised.files.Add(1)
 	ended := c.transfer()
 	r.view.spawn(func() {
 		defer done()
@@ -67,7 +67,8 @@ func (r *Reader) fetch(s span.Span, done func()) (dl *download, room bool) {
 
 func (dl *download) run() (err error) {
 	v, e := dl.reader.view, dl.extent
-	if dl.file, err = v.c.clean.Open(e.file, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL); err != nil {
+	dl.file, err = v.c.clean.Open(e.file, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL)
+	if dl.promised.files.Add(-1); err != nil {
 		return fmt.Errorf("%w: %w", errDisk, err)
 	}
 	defer dl.file.Close()
@@ -80,7 +81,7 @@ func (dl *download) Write(p []byte) (int, error) {
 	if err := dl.file.Put(p, dl.have); err != nil {
 		return 0, fmt.Errorf("%w: %s: %w", errDisk, c.clean.Path(), err)
 	}
-	dl.promised.Add(-int64(len(p)))
+	dl.promised.bytes.Add(-int64(len(p)))
 	sum := crc32.Update(e.sum, journal.Castagnoli, p)
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -103,7 +104,7 @@ func (dl *download) wakeLocked() {
 
 func (dl *download) finish(err error) {
 	v, e := dl.reader.view, dl.extent
-	dl.promised.Add(dl.have - e.Len())
+	dl.promised.bytes.Add(dl.have - e.Len())
 	v.c.mu.Lock()
 	if err == nil {
 		if err = v.c.settleLocked(e, v.c.clean); err != nil {

@@ -28,7 +28,7 @@ func leaveDraft(t testing.TB, closed bool) (state, drafts string) {
 	state = t.TempDir()
 	c, err := NewDisk(state, "first", slog.New(slog.DiscardHandler)).Open(Place{Container: "c", Root: t.TempDir(), Limit: 1 << 30}, false)
 	must(t, err)
-	d, err := c.View(nil, "mount", Scope{}, func(err error) { t.Error(err) }).NewDraft(Target{Name: "file"}, azure.Props{}, false)
+	d, err := c.View(new(azure.Client), "mount", Scope{}, func(err error) { t.Error(err) }).NewDraft(Target{Name: "file"}, azure.Props{}, false)
 	must(t, err)
 	must(t, d.WriteAt(t.Context(), []byte("hello world"), 0))
 	must(t, d.WriteAt(t.Context(), []byte("W"), 6))

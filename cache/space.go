@@ -121,20 +121,24 @@ func (c *Container) aboveFloor(bytes, files int64) (unix.Fsid, bool) {
 	if err != nil || st.Blocks == 0 {
 		return st.Fsid, true // the write itself will say what is wrong
 	}
-	free := int64(st.Bavail)*st.Bsize - c.disk.promisedOn(st.Fsid).Load()
+	promised := c.disk.promisedOn(st.Fsid)
+	free := int64(st.Bavail)*st.Bsize - promised.bytes.Load()
 	ok := free-bytes >= min(int64(st.Blocks)*st.Bsize/20, floorBytes)
 	if files > 0 && st.Files > 0 {
-		ok = ok && int64(st.Ffree)-files >= min(int64(st.Files/20), floorFiles)
+		ok = ok && int64(st.Ffree)-promised.files.Load()-files >= min(int64(st.Files/20), floorFiles)
 	}
 	return st.Fsid, ok
 }
 
-func (d *Disk) promisedOn(fsid unix.Fsid) *atomic.Int64 {
+// promise is what downloads have yet to take from a file system.
+type promise struct{ bytes, files atomic.Int64 }
+
+func (d *Disk) promisedOn(fsid unix.Fsid) *promise {
 	n, ok := d.promised.Load(fsid)
 	if !ok {
-		n, _ = d.promised.LoadOrStore(fsid, new(atomic.Int64))
+		n, _ = d.promised.LoadOrStore(fsid, new(promise))
 	}
-	return n.(*atomic.Int64)
+	return n.(*promise)
 }
 
 // evict removes one extent from the eligible cache that has the most.
