@@ -12,6 +12,7 @@ import (
 
 	"blobfused/azure/internal/wire"
 	"blobfused/internal/blockid"
+	"blobfused/internal/fate"
 )
 
 const (
@@ -42,6 +43,34 @@ func (c *Client) Copy(ctx context.Context, src *Blob, dst string, m Metadata, co
 	}
 	b, err := w.run(ctx, func() (*Blob, error) { return w.copy(ctx, src) })
 	return b, wire.Recast(err, wire.ErrSource, ErrNotFound)
+}
+
+// CopyFate finds out what became of a Copy that a dead process may have begun, and
+// returns what dst holds now, or nil. replaces is the ETag that the copy was to replace.
+// A forced copy may have gone on to a later version, so another write in that place
+// is no proof that it missed.
+func (c *Client) CopyFate(ctx context.Context, src *Blob, dst, replaces string) (fate.Fate, *Blob, error) {
+	now, err := c.stat(ctx, dst)
+	if errors.Is(err, ErrNotFound) {
+		now, err = version{}, nil
+	}
+	if err != nil {
+		return fate.Unknown, nil, err
+	}
+	// No copy of src can have been sent before src was written.
+	a := fate.Attempt{Name: dst, Token: src.successor(), Sent: src.Modified, Size: src.Size, MD5: src.MD5}
+	f, err := c.Fate(ctx, a, now.Blob)
+	switch {
+	case f.Landed() && now.unfinished():
+		b, err := c.awaitCopy(ctx, now)
+		return fate.Current, b, err
+	case f.Landed():
+	case now.etag() == replaces:
+		f = fate.Pending
+	case now.Blob == nil:
+		f = fate.Unknown
+	}
+	return f, now.Blob, err
 }
 
 // copy uses Copy Blob where that is safe, and else builds the copy from blocks.
@@ -81,6 +110,9 @@ func (w *write) copyBlob(ctx context.Context, src *Blob) (*Blob, error) {
 	b, err := w.send(ctx, r)
 	if err == nil && r.Header.Get("X-Ms-Copy-Status") != "success" {
 		b, err = c.awaitCopy(ctx, version{Blob: b, copyID: r.Header.Get("X-Ms-Copy-Id"), copyStatus: "pending"})
+		if errors.Is(err, ErrChanged) && !w.doubt.Raised() { // it may have finished before it was replaced
+			w.doubt.Since = time.Now()
+		}
 	}
 	// Neither a 412 nor a failed copy always says which side was at fault.
 	if wire.StatusOf(err) == http.StatusPreconditionFailed || errors.Is(err, wire.ErrRefused) {

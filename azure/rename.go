@@ -9,6 +9,7 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azdatalake/file"
 
 	"blobfused/azure/internal/wire"
+	"blobfused/internal/fate"
 )
 
 // Rename moves a file or a directory of a hierarchical account in one step. If
@@ -36,8 +37,11 @@ func (c *Client) Rename(ctx context.Context, src, dst string, replace bool) (err
 			return err
 		}
 		if d.Raised() {
-			if moved, err := c.moved(ctx, source.Blob, dst); moved || err != nil {
+			switch f, now, err := c.RenameFate(ctx, source.Blob, dst); {
+			case err != nil || f.Landed():
 				return err
+			case f == fate.Unknown:
+				return &Conflict{Fate: f, Current: now, cause: &wire.Failure{Kind: ErrChanged, What: wire.Describe("rename to", dst)}}
 			}
 		}
 		if !errors.Is(err, wire.ErrSource) {
@@ -71,14 +75,22 @@ func (c *Client) rename(ctx context.Context, src *Blob, dst string, replace bool
 	return err
 }
 
-// moved reports whether a rename whose reply was lost took place.
-func (c *Client) moved(ctx context.Context, src *Blob, dst string) (bool, error) {
+// RenameFate finds out what became of a Rename whose reply never came, and returns
+// what dst holds now, or nil. Missed means that src has changed and dst does not exist.
+func (c *Client) RenameFate(ctx context.Context, src *Blob, dst string) (fate.Fate, *Blob, error) {
 	if err := c.checkSource(ctx, src); !errors.Is(err, wire.ErrSource) {
-		return false, err
+		return fate.Pending, nil, err
 	}
-	arrived, err := c.stat(ctx, dst)
-	if errors.Is(err, ErrNotFound) {
-		return false, nil
+	now, err := c.Stat(ctx, dst)
+	switch {
+	case errors.Is(err, ErrNotFound):
+		return fate.Missed, nil, nil
+	case err != nil:
+		return fate.Unknown, nil, err
+	case now.Size == src.Size && now.Token() == src.Token():
+		return fate.Current, now, nil
+	case src.Token() != "" && now.Token() == src.Token(), historyOf(now.Meta).HasToken(src.Token()):
+		return fate.Superseded, now, nil
 	}
-	return err == nil && arrived.Size == src.Size && arrived.Token() == src.Token(), err
+	return fate.Unknown, now, nil
 }

@@ -10,6 +10,7 @@ import (
 
 	"blobfused/azure"
 	"blobfused/cache"
+	"blobfused/internal/fate"
 )
 
 // errnos is the one place where an error becomes an errno. The first match wins.
@@ -47,6 +48,21 @@ func errnoOf(err error) syscall.Errno {
 		}
 	}
 	return syscall.EIO
+}
+
+// onlyOnce is for the error of a call that destroys what a name holds: a rename, or a
+// truncation by name. On ESTALE the kernel makes such a call again, which would undo
+// a write that followed the first. So unless storage surely has nothing of the call,
+// ESTALE becomes EIO.
+func (c *call) onlyOnce(err error) error {
+	if err == nil || errnoOf(err) != syscall.ESTALE {
+		return err
+	}
+	conflict, judged := errors.AsType[*azure.Conflict](err)
+	if judged && conflict.Fate == fate.Missed || !judged && !c.replayed() {
+		return err
+	}
+	return fmt.Errorf("it may have taken effect, so it is not made again: %v", err) //nolint:errorlint // wrapping would give ESTALE
 }
 
 // lastError is a mount's last error, for `blobfused status`.

@@ -13,10 +13,7 @@ import (
 	"blobfused/azure"
 	"blobfused/cache"
 	"blobfused/fs/internal/tree"
-	"blobfused/internal/fate"
 )
-
-var errRenameInDoubt = errors.New("the file stays under its old name")
 
 var errBusy = errors.New("part of the file is staged under its name and no longer fits the cache, so it cannot be renamed until it is closed or synced")
 
@@ -161,15 +158,12 @@ func (r *rename) moveFile() (changes []storedChange, err error) {
 		r.locked(func() { err = r.moveDraftLocked(old) })
 		return nil, err
 	}
-	cond := azure.Condition{Force: r.replace}
+	move := tree.FileMove{From: src, Ino: n.Ino, To: r.to, Replaces: azure.Condition{Force: r.replace}, Replayed: r.replayed()}
 	if old != nil {
-		cond.ETag = old.ETag
+		move.Replaces.ETag = old.ETag
 	}
-	b, err := r.tree.MoveFile(r, src, n.Ino, r.to, cond, r.replayed())
-	if conflict, ok := errors.AsType[*azure.Conflict](err); ok && conflict.Fate != fate.Missed {
-		// On ESTALE the kernel would rename again, over a writer who may have come later.
-		return nil, fmt.Errorf("%w: %w", errRenameInDoubt, azure.NewConflict(conflict.Fate, nil, errors.New("someone else has written the new name")))
-	} else if errors.Is(err, azure.ErrChanged) {
+	b, overtaken, err := r.tree.MoveFile(r, move)
+	if err = r.onlyOnce(err); errors.Is(err, azure.ErrChanged) {
 		if now, statErr := r.client.Stat(r, r.from); !r.replace && statErr == nil && now.ETag == src.ETag {
 			return nil, syscall.EEXIST
 		}
@@ -182,6 +176,10 @@ func (r *rename) moveFile() (changes []storedChange, err error) {
 		changes = []storedChange{{Entry: r.tree.Record(tree.Of(b, time.Time{}))}, {Entry: r.tree.Record(tree.Entry{Name: r.from})}}
 		r.logFault(r.setOwnVersionLocked(n, b, changes[0].At), r.relinkLocked())
 	})
+	if overtaken {
+		r.invalidate(r.to)
+		return changes[1:], nil
+	}
 	return changes, nil
 }
 

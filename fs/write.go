@@ -147,7 +147,12 @@ func (m *nodeTable) dropPrivilegeLocked(n *node) error {
 // truncate sets a file's size. overwrite says that it is for O_TRUNC.
 func (c *call) truncate(n *node, size int64, overwrite, unprivileged bool) error {
 	return c.edit(n, edit{keep: size > 0, unprivileged: unprivileged},
-		func(d *cache.Draft) error { return d.Truncate(c, size, overwrite) })
+		func(d *cache.Draft) error {
+			if c.replayed() && !overwrite && d.State().Size == size {
+				return nil // the first run did it, and may have stored it
+			}
+			return d.Truncate(c, size, overwrite)
+		})
 }
 
 // resize is ftruncate(2) or, byName, truncate(2) and O_TRUNC, which look alike.
@@ -185,10 +190,10 @@ func (c *call) resize(n *node, size int64, byName, unprivileged bool) (err error
 	}
 	c.locked(func() { c.table.OpenHandle(c.id(), n, true) })
 	defer c.release(c.id())
-	if err := c.truncate(n, size, false, unprivileged); err != nil {
-		return err
+	if err = c.truncate(n, size, false, unprivileged); err == nil {
+		err = c.close(n)
 	}
-	return c.close(n)
+	return c.onlyOnce(err)
 }
 
 func (o ops) Fallocate(interrupt <-chan struct{}, in *fuse.FallocateIn) fuse.Status {

@@ -294,6 +294,9 @@ func (m *model) writeFromOutside() {
 	check(m.t, os.WriteFile(m.local.path(name), data, 0o644))
 	store.Put(storedName(name), string(data))
 	if m.random.IntN(2) == 0 {
+		// Azure's Put Blob drops the blocks of an abandoned upload. Azurite's keeps them,
+		// and then refuses IDs of another length, so an empty block list drops them.
+		check(m.t, store.Raw.PutBlocks(m.t.Context(), storedName(name), nil, 9))
 		check(m.t, store.Raw.PutBlocks(m.t.Context(), storedName(name), data, 9, 3, 700*kib))
 	}
 	_, err := store.Raw.Client.NewBlobClient(storedName(name)).SetMetadata(m.t.Context(), map[string]*string{"permissions": new("33188")}, nil)

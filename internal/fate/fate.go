@@ -72,7 +72,7 @@ func Judge(a Attempt, now *Version) (Fate, error) {
 		return Unknown, nil
 	case a.Token != "" && now.Token == a.Token:
 		return stillCurrent(a, now)
-	case now.History.hasToken(a.Token):
+	case now.History.HasToken(a.Token):
 		return Superseded, nil
 	case now.History.replaced(a.Name, a.ETag):
 		return Missed, nil // only one write can replace a version, and that was another

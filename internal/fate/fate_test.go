@@ -71,7 +71,7 @@ func TestHistoryKeepsTheNewestEntries(t *testing.T) {
 	}
 	for i := range 100 {
 		want := i >= 100-maxEntries
-		if h.hasToken(fmt.Sprint(i)) != want || h.replaced("f", fmt.Sprint("e", i)) != want {
+		if h.HasToken(fmt.Sprint(i)) != want || h.replaced("f", fmt.Sprint("e", i)) != want {
 			t.Errorf("write %d: in the history is not %v", i, want)
 		}
 	}

@@ -25,14 +25,15 @@ type History string
 // the version that it replaces.
 func (h History) Next(token string, a Attempt) History {
 	h = h[:len(h)-len(h)%(2*tagLength)]
-	if token != "" && !h.hasToken(token) { // a new blob's first write records none
+	if token != "" && !h.HasToken(token) { // a new blob's first write records none
 		h = tag("") + tag(token) + h
 	}
 	h = versionTag(a.Name, a.ETag) + tag(a.Token) + h
 	return h[:min(len(h), 2*tagLength*maxEntries)]
 }
 
-func (h History) hasToken(token string) bool { return token != "" && h.has(tagLength, tag(token)) }
+// HasToken reports whether the write with that token is listed.
+func (h History) HasToken(token string) bool { return token != "" && h.has(tagLength, tag(token)) }
 
 func (h History) replaced(name, etag string) bool {
 	return etag != "" && h.has(0, versionTag(name, etag))

@@ -12,28 +12,33 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"blobfused/azure"
+	"blobfused/internal/fate"
 )
 
 // maxCopies is how many blobs of a directory are copied at once.
 const maxCopies = 32
 
-// justWritten is how long the reply to our own write, which is known by having no
-// creation time, is taken to say all about a blob.
-const justWritten = 5 * time.Second
-
 // ErrSplit is joined to the error of a directory rename that has left something
 // under the new name.
 var ErrSplit = errors.New("the directory is partly renamed")
 
-// copyTo copies a blob on the server, with the mtime and st_ino that it has now.
+// copyTo copies a blob on the server, with the mtime and st_ino that it has now. If the
+// copy landed and has been written over, the error is a Conflict whose Fate is Superseded.
 func (t *Tree) copyTo(ctx context.Context, src *azure.Blob, ino uint64, dst string, cond azure.Condition) (*azure.Blob, error) {
 	attr := src.Meta.Attr()
 	attr.Mtime = cmp.Or(attr.Mtime, src.Modified)
 	b, err := t.client.Copy(ctx, src, dst, src.Meta.WithAttr(attr).WithInode(dst, ino), cond)
-	if errors.Is(err, azure.ErrNotFound) || err == nil && !b.Follows(src) {
-		return nil, fmt.Errorf("%q or %q changed during the rename: %w", src.Name, dst, azure.ErrChanged)
+	switch {
+	case errors.Is(err, azure.ErrNotFound):
+		return nil, changedBySomeone(src.Name)
+	case err == nil && !b.Follows(src):
+		return nil, azure.NewConflict(fate.Superseded, b, changedBySomeone(dst))
 	}
 	return b, err
+}
+
+func changedBySomeone(name string) error {
+	return fmt.Errorf("%q changed during the rename: %w", name, azure.ErrChanged)
 }
 
 func refuseToMove(b *azure.Blob) error {
@@ -46,53 +51,6 @@ func refuseToMove(b *azure.Blob) error {
 		return fmt.Errorf("%q cannot be renamed: %w", b.Name, azure.ErrArchived)
 	}
 	return nil
-}
-
-// MoveFile renames a blob. again says that an earlier worker may have done it.
-func (t *Tree) MoveFile(ctx context.Context, src *azure.Blob, ino uint64, dst string, cond azure.Condition, again bool) (*azure.Blob, error) {
-	hierarchical := t.client.Hierarchical(ctx)
-	// A destination that has been replaced cannot be put back, so ask first
-	// whether the source will go. Its tier, tags and holds can also have changed
-	// under the same ETag, unless it has only just been written.
-	young := t.client.Now().Sub(src.Modified) < justWritten && src.Created.IsZero()
-	if !young || cond.ETag != "" || again || hierarchical || refuseToMove(src) != nil {
-		now, err := t.client.Stat(ctx, src.Name)
-		if errors.Is(err, azure.ErrNotFound) && again {
-			if b, err := t.client.Stat(ctx, dst); err != nil || b.Follows(src) || hierarchical && b.Size == src.Size {
-				return b, err
-			}
-		}
-		if errors.Is(err, azure.ErrNotFound) || err == nil && now.ETag != src.ETag {
-			err = fmt.Errorf("%q was changed by someone else: %w", src.Name, azure.ErrChanged)
-		} else if err == nil && !hierarchical {
-			src, err = now, refuseToMove(now)
-		}
-		if err != nil {
-			return nil, err
-		}
-	}
-	if hierarchical {
-		if err := t.client.Rename(ctx, src.Name, dst, cond.Force); err != nil {
-			return nil, err
-		}
-		b, err := t.client.Stat(ctx, dst)
-		if err == nil && (b.Size != src.Size || b.Token() != src.Token()) {
-			return nil, fmt.Errorf("%q was replaced during the rename: %w", dst, azure.ErrChanged)
-		}
-		return b, err
-	}
-	b, err := t.copyTo(ctx, src, ino, dst, cond)
-	if err != nil {
-		return nil, err
-	}
-	err = t.client.Delete(ctx, src.Name, azure.Condition{ETag: src.ETag})
-	if err == nil || errors.Is(err, azure.ErrChanged) { // a new file has the old name already
-		return b, nil
-	}
-	if cond.ETag == "" && Refused(err) {
-		err = errors.Join(err, t.client.Delete(ctx, dst, azure.Condition{ETag: b.ETag}))
-	}
-	return nil, err
 }
 
 // Refused says whether a request surely had no effect, and would have none later.

@@ -5,10 +5,12 @@ import (
 	"log/slog"
 	"net/http"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
 	"blobfused/azure"
+	"blobfused/internal/fate"
 	"blobfused/internal/origin"
 	"blobfused/internal/testbed"
 )
@@ -69,7 +71,7 @@ var refuse = testbed.Fail(http.StatusForbidden, "AuthorizationPermissionMismatch
 func TestFileMovesOnlyAsTheVersionThatWasSeen(t *testing.T) {
 	m := newMover(t, "a")
 	move := func(seen *azure.Blob, again bool) error {
-		_, err := m.MoveFile(t.Context(), seen, 7, "b", azure.Condition{}, again)
+		_, _, err := m.MoveFile(t.Context(), FileMove{From: seen, Ino: 7, To: "b", Replayed: again})
 		return err
 	}
 	old, err := m.client.Stat(t.Context(), "a")
@@ -92,6 +94,56 @@ func TestFileMovesOnlyAsTheVersionThatWasSeen(t *testing.T) {
 	noError(t, move(current, false))
 	noError(t, move(current, true)) // as a new worker repeats it
 	m.wantBlobs("b")
+}
+
+func TestReplayedMoveStoresTheNewNameOnlyWithProofThatItHasNot(t *testing.T) {
+	overwrite := func(m *mover) {
+		b, err := m.client.Stat(m.t.Context(), "b")
+		noError(m.t, err)
+		_, err = m.client.Put(m.t.Context(), "b", strings.NewReader("later"), 5, b.Props, azure.Condition{ETag: b.ETag})
+		noError(m.t, err)
+	}
+	otherTool := func(m *mover) { noError(m.t, m.store.Put(m.t.Context(), "b", []byte("later"), nil)) }
+	for name, c := range map[string]struct {
+		copied    bool // by the earlier worker
+		then      func(*mover)
+		want      string // in "b"
+		overtaken bool
+		unproved  bool
+	}{
+		"not begun":                  {want: "a"},
+		"copied":                     {copied: true, want: "a"},
+		"copied, then a mount wrote": {copied: true, then: overwrite, want: "later", overtaken: true},
+		"copied, then a tool wrote":  {copied: true, then: otherTool, want: "later", unproved: true},
+		"not begun, a mount wrote":   {then: overwrite, want: "later", unproved: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			m := newMover(t, "a", "b")
+			src, err := m.client.Stat(t.Context(), "a")
+			noError(t, err)
+			old, err := m.client.Stat(t.Context(), "b")
+			noError(t, err)
+			move := FileMove{From: src, Ino: 7, To: "b", Replaces: azure.Condition{ETag: old.ETag, Force: true}, Replayed: true}
+			if c.copied {
+				_, err = m.copyTo(t.Context(), src, move.Ino, move.To, move.Replaces)
+				noError(t, err)
+			}
+			if c.then != nil {
+				c.then(m)
+			}
+			_, overtaken, err := m.MoveFile(t.Context(), move)
+			if conflict, ok := errors.AsType[*azure.Conflict](err); c.unproved && ok && conflict.Fate == fate.Unknown {
+				m.wantBlobs("a", "b")
+			} else if c.unproved || err != nil || overtaken != c.overtaken {
+				t.Errorf("got overtaken %v and error %v", overtaken, err)
+			} else {
+				m.wantBlobs("b")
+			}
+			if got, err := m.store.Get(t.Context(), "b"); string(got) != c.want {
+				t.Errorf("b holds %q (%v), want %q", got, err, c.want)
+			}
+		})
+	}
 }
 
 func TestRefusedDirectoryMoveIsTakenBack(t *testing.T) {
