@@ -17,10 +17,10 @@ import (
 
 const (
 	// The pages of bbolt's mapping count as the process's memory once they have
-	// been read, and the kernel maps up to 64 KiB for each. So a file above
-	// mappedSize is unmapped after every mappedReads reads. Its pages stay cached.
-	mappedSize  = 16 << 20
-	mappedReads = 512
+	// been read, and the kernel maps up to 64 KiB for each. So a file above mappedSize
+	// is unmapped after each page of a scan, and after every mappedChanges changes.
+	mappedSize    = 16 << 20
+	mappedChanges = 256
 	// parkAfter is how long the file stays open unused. An idle cache thus takes no
 	// memory, and does not keep its disk from being made read-only.
 	parkAfter = 5 * time.Second
@@ -33,7 +33,6 @@ type file struct {
 	dir   *folder.Folder
 	name  string
 	size  atomic.Int64
-	reads atomic.Uint32
 
 	// writing is held across a transaction that writes, and to close db.
 	writing sync.Mutex
@@ -162,14 +161,35 @@ func (f *file) fail(damage error) {
 	}
 }
 
+// get returns a key's value, or nil.
+func (f *file) get(key []byte) (value []byte) {
+	f.view(func(b *bolt.Bucket, handle *os.File) {
+		if root := uint64(b.Root()); root != 0 {
+			value = lookup(handle, b.Tx().DB().Info().PageSize, root, key)
+		} else { // the bucket is so small that it has no page of its own
+			value = unseal(key, b.Get(key))
+		}
+	})
+	return value
+}
+
+// scan calls read with a cursor.
+func (f *file) scan(read func(*bolt.Cursor)) {
+	f.view(func(b *bolt.Bucket, _ *os.File) {
+		read(b.Cursor())
+		unmapPages(b.Tx())
+	})
+}
+
 // view calls read, unless the file is missing, empty or damaged.
-func (f *file) view(read func(*bolt.Bucket)) {
+func (f *file) view(read func(*bolt.Bucket, *os.File)) {
 	var tx *bolt.Tx
 	f.mu.Lock()
 	f.useLocked()
 	if f.db != nil && f.damage == nil {
 		f.damage = guard(func() { tx, _ = f.db.Begin(false) })
 	}
+	handle := f.handle // bbolt closes it only after the last transaction
 	f.mu.Unlock()
 	if tx == nil {
 		return
@@ -177,10 +197,7 @@ func (f *file) view(read func(*bolt.Bucket)) {
 	damage := guard(func() {
 		defer func() { _ = tx.Rollback() }()
 		if b := tx.Bucket(bucketName); b != nil {
-			read(b)
-		}
-		if f.reads.Add(1)%mappedReads == 0 {
-			unmapPages(tx)
+			read(b, handle)
 		}
 	})
 	if damage != nil {

@@ -91,10 +91,7 @@ func (x *Index) Get(key string) []byte {
 	}
 	x.mu.RUnlock()
 	if !changed {
-		x.file.view(func(b *bolt.Bucket) {
-			k := []byte(key)
-			value = unseal(k, b.Get(k))
-		})
+		value = x.file.get([]byte(key))
 	}
 	return value
 }
@@ -144,7 +141,10 @@ func (x *Index) Commit() error {
 	}
 	err := x.file.update(func(b *bolt.Bucket) (err error) {
 		b.FillPercent = 0.9 // most keys arrive in order
-		for _, key := range slices.Sorted(maps.Keys(changes)) {
+		for i, key := range slices.Sorted(maps.Keys(changes)) {
+			if i%mappedChanges == 0 {
+				unmapPages(b.Tx())
+			}
 			if value := changes[key]; value == nil {
 				err = b.Delete([]byte(key))
 			} else {
@@ -197,8 +197,7 @@ func (x *Index) page(prefix, from string) (page Changes, next string) {
 	}
 	x.mu.RUnlock()
 	page = Changes{}
-	x.file.view(func(b *bolt.Bucket) {
-		c := b.Cursor()
+	x.file.scan(func(c *bolt.Cursor) {
 		k, stored := c.Seek([]byte(from))
 		for n := 0; k != nil && len(k) <= bolt.MaxKeySize && strings.HasPrefix(string(k), prefix); n++ {
 			if n == scanPage {

@@ -2,8 +2,12 @@ package index
 
 import (
 	"bytes"
+	"fmt"
+	"maps"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -85,5 +89,54 @@ func TestDamageReadsAsMissing(t *testing.T) {
 	must(t, os.Truncate(path, 0)) // under the mapping
 	if x.Get("b") != nil || x.Damage() == nil {
 		t.Error("a file that was cut short went unnoticed")
+	}
+}
+
+// Get reads bbolt's pages itself, so this holds it to bbolt's own cursor, and both to a map.
+func TestGetAgreesWithAScanOfADeepTree(t *testing.T) {
+	random := rand.New(rand.NewPCG(testrun.Seed(t), 1))
+	key := func(i int) string { return fmt.Sprintf("%05d%s", i, strings.Repeat("k", i%7*i%900)) }
+	const keys = 3000
+	x, want := open(t, newFolder(t)), map[string][]byte{}
+	for range 5 {
+		changes := Changes{}
+		for range keys / 2 {
+			k := key(random.IntN(keys))
+			size := []int{0, 10, 300, 9000}[random.IntN(4)] // the largest takes several pages
+			changes[k] = bytes.Repeat([]byte{byte(random.Uint32())}, size)
+			if want[k] = changes[k]; random.IntN(4) == 0 {
+				changes[k] = nil
+				delete(want, k)
+			}
+		}
+		x.Apply(changes)
+		must(t, x.Commit())
+		scanned := map[string][]byte{}
+		x.Scan("", "", func(k string, value []byte) bool {
+			scanned[k] = value
+			return true
+		})
+		if !maps.EqualFunc(scanned, want, bytes.Equal) {
+			t.Fatal("the scan differs from the map")
+		}
+		if x.Get("!") != nil {
+			t.Fatal("a key before the first has a value")
+		}
+		for i := range keys + 1 {
+			k := key(i)
+			if got := x.Get(k); !bytes.Equal(got, want[k]) || (got == nil) != (want[k] == nil) {
+				t.Fatalf("key %d has %d bytes, want %d", i, len(got), len(want[k]))
+			}
+		}
+	}
+	must(t, x.Damage())
+}
+
+func TestPageThatIsItsOwnChildIsDamage(t *testing.T) {
+	page := make([]byte, 4096) // page 0, whose one element leads to page 0
+	native.PutUint16(page[8:], branchFlag)
+	native.PutUint16(page[10:], 1)
+	if err := guard(func() { lookup(bytes.NewReader(page), len(page), 0, []byte("key")) }); err == nil || !strings.Contains(err.Error(), "loop") {
+		t.Errorf("got %v", err)
 	}
 }

@@ -1,0 +1,94 @@
+package index
+
+import (
+	"bytes"
+	"encoding/binary"
+	"io"
+	"slices"
+	"sort"
+	"sync"
+)
+
+// This file finds one key with pread(2). bbolt would read its mapping, where the kernel
+// maps 64 KiB for each page, and all of that counts as the worker's memory. With a
+// million files, mapping and unmapping took a quarter of a shuffled reader's CPU.
+
+// The layout of a page in version 2 of bbolt's format, the only one that it opens. A
+// header (ID, flags, count of elements, count of further pages) is followed by the
+// elements. Each says where its key lies, counted from the element itself.
+const (
+	pageHeader  = 16
+	elementSize = 16 // branch: position, key length, child; leaf: flags, position, key length, value length
+	branchFlag  = 1
+	leafFlag    = 2
+
+	// These two stop a damaged page from costing much.
+	maxDepth        = 32
+	maxFurtherPages = 4096
+)
+
+var native = binary.NativeEndian
+
+var pageBuffers = sync.Pool{New: func() any { return new([]byte) }}
+
+// lookup returns a key's value in the tree below a page, or nil. A read transaction must
+// keep the pages from being reused. Like bbolt, it panics on a damaged page.
+func lookup(file io.ReaderAt, pageSize int, id uint64, key []byte) []byte {
+	buffer := pageBuffers.Get().(*[]byte)
+	defer pageBuffers.Put(buffer)
+	for range maxDepth {
+		p := readPage(file, pageSize, id, buffer)
+		// The last element that does not sort after the key.
+		i := sort.Search(p.count(), func(i int) bool { return bytes.Compare(p.key(i), key) > 0 }) - 1
+		switch {
+		case p.flags() == branchFlag:
+			id = native.Uint64(p.element(max(i, 0))[8:])
+		case i >= 0 && bytes.Equal(p.key(i), key):
+			return unseal(key, p.value(i))
+		default:
+			return nil
+		}
+	}
+	panic("its pages form a loop")
+}
+
+type treePage []byte
+
+func readPage(file io.ReaderAt, size int, id uint64, buffer *[]byte) treePage {
+	read := func(pages int) treePage {
+		*buffer = slices.Grow((*buffer)[:0], pages*size)[:pages*size]
+		if _, err := file.ReadAt(*buffer, int64(id)*int64(size)); err != nil {
+			panic(err)
+		}
+		return slices.Clip(*buffer)
+	}
+	p := read(1)
+	further := int(native.Uint32(p[12:]))
+	if native.Uint64(p) != id || p.flags() != branchFlag && p.flags() != leafFlag || further > maxFurtherPages {
+		panic("a page has a wrong header")
+	}
+	if further > 0 {
+		return read(1 + further)
+	}
+	return p
+}
+
+func (p treePage) flags() uint16 { return native.Uint16(p[8:]) }
+
+func (p treePage) count() int { return int(native.Uint16(p[10:])) }
+
+func (p treePage) element(i int) []byte { return p[pageHeader+i*elementSize:] }
+
+func (p treePage) key(i int) []byte {
+	e, fields := p.element(i), p.element(i)
+	if p.flags() == leafFlag {
+		fields = e[4:]
+	}
+	return e[native.Uint32(fields):][:native.Uint32(fields[4:])]
+}
+
+// value is for a leaf, where it follows the key.
+func (p treePage) value(i int) []byte {
+	e := p.element(i)
+	return e[native.Uint32(e[4:]):][native.Uint32(e[8:]):][:native.Uint32(e[12:])]
+}
