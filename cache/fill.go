@@ -80,10 +80,9 @@ func (f *filler) fill(claimed []*blocks.Block) {
 func (f *filler) load(run []*blocks.Block, locations []store.Location) {
 	c := f.reader.view.c
 	table, hot := c.disk.blocks, c.disk.hot
-	if !f.loading {
-		c.store.Use(locations)
-	}
-	for len(run) > 0 && !f.streaming {
+	// A block gets a place in memory at its second read from the disk, so one scan takes none.
+	isHot := !f.loading && c.store.Use(locations) && !f.streaming
+	for len(run) > 0 && isHot {
 		data := hot.Get(c.store.Key(locations[0]))
 		if data == nil {
 			break
@@ -101,7 +100,7 @@ func (f *filler) load(run []*blocks.Block, locations []store.Location) {
 	}
 	n := c.store.Read(f.reader.file, run[0].Index(), locations, buffers)
 	for i, b := range run[:n] {
-		if !f.streaming {
+		if isHot {
 			hot.Set(c.store.Key(locations[i]), buffers[i])
 		}
 		table.Publish(b, true)

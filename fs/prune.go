@@ -18,6 +18,8 @@ const (
 	prunePause = 10 * time.Millisecond
 	// pruneBatch is how many nodes one notification names.
 	pruneBatch = 512
+	// pruneSample is how many nodes are looked at for each that is to go.
+	pruneSample = 4
 	// forgetTime is how long the kernel's FORGETs get to arrive after DropUnused.
 	forgetTime = 100 * time.Millisecond
 )
@@ -59,14 +61,17 @@ func isIdle(n *node) bool {
 	return n.Parent() != nil && n.IsLeaf() && open == 0 && n.Live.file == nil
 }
 
-// pruneLocked asks the kernel to forget the idle nodes that were looked up longest ago.
+// pruneLocked asks the kernel to forget idle nodes. It takes those that were looked up
+// longest ago from a random sample, as sorting all of them costs more than a few wrong choices.
 func (m *nodeTable) pruneLocked(count int) {
 	if m.now().Sub(m.droppedAt) < forgetTime {
 		return
 	}
-	var idle []*node
+	idle := make([]*node, 0, min(max(pruneSample*count, pruneBatch), m.table.Len()))
 	for n := range m.table.Nodes() {
-		if isIdle(n) {
+		if len(idle) == cap(idle) {
+			break
+		} else if isIdle(n) {
 			idle = append(idle, n)
 		}
 	}

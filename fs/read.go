@@ -82,7 +82,7 @@ func (c *call) read(buf []byte, off int64) ([]byte, error) {
 			losses++
 			got, err = c.readChanged(src, buf, off, losses)
 		}
-		if err == nil && (!src.first || got == 0 || c.markRead(src)) {
+		if err == nil && (!src.first || got == 0 || c.markRead(src, got)) {
 			return buf[:got], nil
 		}
 		again := err == nil || errors.Is(err, errMovedOn)
@@ -112,12 +112,15 @@ func (c *call) readFrom(src source, buf []byte, off int64) (int, error) {
 // markRead notes that the kernel is about to get bytes of the blob. It returns
 // false if the node has meanwhile taken another version, which a node that nobody
 // has read may do without proof.
-func (c *call) markRead(src source) bool {
+func (c *call) markRead(src source, bytes int) bool {
 	c.mu.Lock()
 	defer c.unlock()
 	n := src.node
 	n.Read = true
 	c.table.Save(n)
+	if c.noOpens && !src.byID && int64(bytes) == src.blob.Size {
+		n.Live.reader = nil // it has neither a pattern to follow nor opens to count, and is a third of a node's memory
+	}
 	return sameVersion(n.Blob, src.blob)
 }
 

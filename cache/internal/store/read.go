@@ -69,14 +69,17 @@ func (s *Store) forget(f File, i uint32, l Location, cause error) {
 }
 
 // Use notes that blocks were used again, so that the next eviction copies them forward.
-func (s *Store) Use(locations []Location) {
+// It reports whether any of them had been so noted before.
+func (s *Store) Use(locations []Location) (before bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, l := range locations {
 		if g := s.segments[l.segment]; g != nil {
+			before = before || g.wasUsed(l.slot)
 			g.markUsed(l.slot)
 		}
 	}
+	return before
 }
 
 // Touch is Use for all that the store has of a file, at any size.

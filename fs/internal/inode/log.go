@@ -19,6 +19,10 @@ const (
 	slack      = 1 << 20
 )
 
+// keptBuffer is the largest buffer that the next frame reuses. A snapshot is written
+// in frames that fit it, so that it makes no garbage.
+const keptBuffer = 64 << 10
+
 type log struct {
 	file       *os.File
 	pending    []byte // the frame being built
@@ -45,7 +49,7 @@ func (l *log) text(texts ...string) {
 
 func (l *log) write() error {
 	frame := l.pending
-	if l.pending = l.pending[:0]; cap(frame) > 64<<10 {
+	if l.pending = l.pending[:0]; cap(frame) > keptBuffer {
 		l.pending = nil
 	}
 	if len(frame) == 0 {

@@ -95,7 +95,7 @@ func (t *Table[L]) Flush() error {
 			return err
 		}
 	}
-	l.pending = nil
+	l.pending = l.pending[:0]
 	start := l.end
 	l.add(tagLastID, t.lastID, tagDeferredError, uint64(t.deferredError))
 	for _, n := range t.nodes {
@@ -103,7 +103,7 @@ func (t *Table[L]) Flush() error {
 		if n.notes != "" {
 			t.saveNotes(n)
 		}
-		if len(l.pending) > slack {
+		if len(l.pending) > keptBuffer/2 {
 			if err := l.write(); err != nil {
 				return err
 			}

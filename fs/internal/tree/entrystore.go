@@ -1,15 +1,11 @@
 package tree
 
 import (
-	"encoding/binary"
 	"hash/maphash"
-	"iter"
 	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
-
-	"blobfused/azure"
 )
 
 // Records is a store on local disk, which may lose anything at any time.
@@ -80,9 +76,9 @@ func (s *entryStore) get(chunks []chunk, at time.Time) (entries []Entry, ok bool
 // It copies no other entry, since a shuffled reader pays for this on every file.
 func (s *entryStore) named(c chunk, name string, at time.Time) (entries []Entry, ok bool) {
 	data := s.record(c)
-	for e := range scanEntries(data, at) {
-		if e.Name == name {
-			return []Entry{e.clone()}, true
+	for d := newEntryDecoder(data); d.next(); {
+		if d.isNamed(name) {
+			return []Entry{d.entry(at)}, true
 		}
 	}
 	return nil, data != nil
@@ -100,140 +96,4 @@ func (s *entryStore) locate(chunks []chunk, name string) (c *chunk, inOrder bool
 	}
 	last := s.last.Swap(&chunks[i])
 	return &chunks[i], found && i > 0 && last == &chunks[i-1]
-}
-
-// textsOf lists a blob's strings. Each is stored as the length that it shares
-// with the entry before, and the rest, since neighbours differ in little.
-func textsOf(b *azure.Blob) [17]*string {
-	h := &b.Headers
-	return [...]*string{
-		&b.Name, &b.ETag, &b.Type, &b.MD5, &b.VersionID, &b.Owner, &b.Group, &b.Permissions, &b.Tier, &b.Scope,
-		&h.Type, &h.Encoding, &h.Language, &h.Disposition, &h.CacheControl, &b.InferredTier, &b.Tags,
-	}
-}
-
-// The bits that start an entry. Above them is one for each string that differs.
-const (
-	bitDir = 1 << iota
-	bitBlob
-	bitArchived
-	bitLocked
-	bitHeld
-	bitFirstText
-)
-
-func bitIf(set bool, bit int64) int64 {
-	if set {
-		return bit
-	}
-	return 0
-}
-
-func appendText(data []byte, text, before string) []byte {
-	shared := 0
-	for shared < min(len(text), len(before)) && text[shared] == before[shared] {
-		shared++
-	}
-	data = binary.AppendVarint(data, int64(shared))
-	return append(binary.AppendVarint(data, int64(len(text)-shared)), text[shared:]...)
-}
-
-// pairAt returns an empty pair past the end.
-func pairAt(meta azure.Metadata, i int) azure.Pair {
-	if i < len(meta) {
-		return meta[i]
-	}
-	return azure.Pair{}
-}
-
-func encodeEntries(entries []Entry) (data []byte) {
-	before := &azure.Blob{}
-	for _, e := range entries {
-		b := e.Blob
-		if b == nil {
-			b = &azure.Blob{Name: e.Name}
-		}
-		bits := bitIf(e.Dir, bitDir) | bitIf(e.Blob != nil, bitBlob) | bitIf(b.Archived, bitArchived) | bitIf(b.Locked, bitLocked) | bitIf(b.Held, bitHeld)
-		texts, old := textsOf(b), textsOf(before)
-		for i := range texts {
-			bits |= bitIf(*texts[i] != *old[i], bitFirstText<<i)
-		}
-		for _, n := range []int64{
-			bits, b.Size, b.Modified.Unix() - before.Modified.Unix(), b.Created.Unix() - before.Created.Unix(), int64(b.TagCount), int64(len(b.Meta)),
-		} {
-			data = binary.AppendVarint(data, n)
-		}
-		for i := range texts {
-			if bits&(bitFirstText<<i) != 0 {
-				data = appendText(data, *texts[i], *old[i])
-			}
-		}
-		for i, p := range b.Meta {
-			data = appendText(appendText(data, p.Key, pairAt(before.Meta, i).Key), p.Value, pairAt(before.Meta, i).Value)
-		}
-		before = b
-	}
-	return data
-}
-
-// decodeEntries appends what encodeEntries was given.
-func decodeEntries(entries []Entry, data []byte, at time.Time) []Entry {
-	for e := range scanEntries(data, at) {
-		entries = append(entries, e.clone())
-	}
-	return entries
-}
-
-// clone returns e with a Blob of its own.
-func (e Entry) clone() Entry {
-	if e.Blob != nil {
-		b := *e.Blob
-		b.Meta = append(azure.Metadata(nil), b.Meta...)
-		e.Blob = &b
-	}
-	return e
-}
-
-// scanEntries yields what encodeEntries was given. Each entry's Blob is
-// overwritten by the next, so clone one to keep it. data is not checked, since its
-// hash has shown that this process made it.
-func scanEntries(data []byte, at time.Time) iter.Seq[Entry] {
-	return func(yield func(Entry) bool) {
-		number := func() int64 {
-			n, size := binary.Varint(data)
-			data = data[size:]
-			return n
-		}
-		text := func(before string) string {
-			shared, rest := number(), number()
-			s := before[:shared] + string(data[:rest])
-			data = data[rest:]
-			return s
-		}
-		later := func(before time.Time) time.Time { return time.Unix(before.Unix()+number(), 0).UTC() }
-		b := &azure.Blob{}
-		for len(data) > 0 {
-			bits := number()
-			b.Size, b.Modified, b.Created = number(), later(b.Modified), later(b.Created)
-			b.TagCount, b.Archived, b.Locked, b.Held = int(number()), bits&bitArchived != 0, bits&bitLocked != 0, bits&bitHeld != 0
-			pairs, before := int(number()), b.Meta
-			for i, field := range textsOf(b) {
-				if bits&(bitFirstText<<i) != 0 {
-					*field = text(*field)
-				}
-			}
-			b.Meta = b.Meta[:0]
-			for i := range pairs {
-				old := pairAt(before, i)
-				b.Meta = append(b.Meta, azure.Pair{Key: text(old.Key), Value: text(old.Value)})
-			}
-			e := Entry{Name: b.Name, Dir: bits&bitDir != 0, At: at}
-			if bits&bitBlob != 0 {
-				e.Blob = b
-			}
-			if !yield(e) {
-				return
-			}
-		}
-	}
 }
