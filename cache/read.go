@@ -89,36 +89,44 @@ func blocksOf(s span.Span) blocks.Range {
 
 // ReadAt fills p from off on, up to the end of the blob. If the blob was
 // replaced and the bytes are not cached, it fails with azure.ErrChanged.
-func (r *Reader) ReadAt(ctx context.Context, p []byte, off int64) (int, error) {
-	p = p[:max(0, min(int64(len(p)), r.blob.Size-off))]
-	if len(p) == 0 {
-		return 0, nil
-	}
-	if last := r.timedOut.Swap(nil); last != nil && last.off == off && time.Since(last.at) < kernelRetry {
-		return 0, last.err
-	}
+func (r *Reader) ReadAt(ctx context.Context, p []byte, off int64) (n int, err error) {
 	// A large read goes in parts, so that it holds few blocks at a time.
-	at := off
 	for part := range slices.Chunk(p, 8*store.BlockSize) {
-		if err := r.read(ctx, part, at); err != nil {
-			if errors.Is(err, azure.ErrUnavailable) {
-				r.timedOut.Store(&timeout{err, off, time.Now()})
-			}
+		loan, err := r.Borrow(ctx, off+int64(n), len(part))
+		if err != nil {
 			return 0, err
 		}
-		at += int64(len(part))
+		n += loan.CopyTo(part)
+		loan.Return()
 	}
-	return len(p), nil
+	return n, nil
 }
 
-// read fills p. With an empty p it only waits for the block at off, and the
+// Borrow is ReadAt without the copy. The bytes stay in memory until they are
+// returned, so ask for a few MiB at most.
+func (r *Reader) Borrow(ctx context.Context, off int64, n int) (Loan, error) {
+	s := span.Span{Start: off, End: min(off+int64(n), r.blob.Size)}
+	if s.End <= s.Start {
+		return Loan{}, nil
+	}
+	if last := r.timedOut.Swap(nil); last != nil && last.off == off && time.Since(last.at) < kernelRetry {
+		return Loan{}, last.err
+	}
+	loan, err := r.borrow(ctx, s)
+	if errors.Is(err, azure.ErrUnavailable) {
+		r.timedOut.Store(&timeout{err, off, time.Now()})
+	}
+	return loan, err
+}
+
+// borrow with an empty span only waits for the block at its start, and the
 // pattern does not count that as a read.
-func (r *Reader) read(ctx context.Context, p []byte, off int64) error {
+func (r *Reader) borrow(ctx context.Context, s span.Span) (Loan, error) {
 	c := r.view.c
 	if err := c.store.Settle(ctx, r.file); err != nil {
-		return err
+		return Loan{}, err
 	}
-	want := span.Span{Start: off, End: off + max(int64(len(p)), 1)}
+	want := span.Span{Start: s.Start, End: max(s.End, s.Start+1)}
 	around, streaming := r.around(want)
 	counter, err := &c.hits, errAgain
 	for try := 0; try < maxReadTries && errors.Is(err, errAgain); try++ {
@@ -129,34 +137,32 @@ func (r *Reader) read(ctx context.Context, p []byte, off int64) error {
 		if outcome != guess.Hit {
 			counter = &c.misses
 		}
-		if try == 0 && len(p) > 0 {
+		if try == 0 && s.Len() > 0 {
 			r.readAhead(want, outcome)
 		}
 		if err = r.await(ctx, held); err == nil {
 			err = r.authorize(ctx, held)
 		}
-		for _, b := range held {
-			n := 0
-			if err == nil {
-				n = copyBlock(p, off, b)
-			}
-			c.disk.blocks.Release(b, int64(n))
+		loan := Loan{table: c.disk.blocks, held: held}
+		if err == nil {
+			counter.Add(s.Len())
+			loan.Parts = partsOf(held, s)
+			return loan, nil
 		}
+		loan.Return()
 	}
-	if err == nil {
-		counter.Add(int64(len(p)))
-	}
-	return err
+	return Loan{}, err
 }
 
-// copyBlock copies the part of b that p, which begins at off, has room for.
-func copyBlock(p []byte, off int64, b *blocks.Block) int {
-	data, _ := b.Result()
-	start := int64(b.Index()) * store.BlockSize
-	if start < off {
-		return copy(p, data[off-start:])
+// partsOf returns the bytes of each block that lie in s.
+func partsOf(held []*blocks.Block, s span.Span) [][]byte {
+	parts := make([][]byte, len(held))
+	for i, b := range held {
+		data, _ := b.Result()
+		start := int64(b.Index()) * store.BlockSize
+		parts[i] = data[max(s.Start-start, 0):min(s.End-start, int64(len(data)))]
 	}
-	return copy(p[start-off:], data)
+	return parts
 }
 
 // outcomeOf says whether a read has to wait for a download, and whose.
@@ -264,7 +270,9 @@ func (r *Reader) Confirm(ctx context.Context) error {
 	justAsked := from != nil && from.recent()
 	absent := from == nil && !r.view.c.store.Locate(r.file, 0, 1)[0].Found()
 	if absent || justAsked || r.complete() {
-		return r.read(ctx, nil, 0)
+		loan, err := r.borrow(ctx, span.Span{})
+		loan.Return()
+		return err
 	}
 	same, err := r.stat(ctx)
 	if err == nil && !same {

@@ -129,7 +129,7 @@ func (c *call) pushSize(n *node) error {
 		}
 		last := make([]byte, 1)
 		if size > 0 {
-			if _, err := c.read(last, size-1); err != nil {
+			if _, err := c.readInto(last, size-1); err != nil {
 				return err
 			}
 		}

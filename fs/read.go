@@ -2,7 +2,6 @@ package fs
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"syscall"
 
@@ -19,21 +18,35 @@ func (m *Mount) readerLocked(n *node) *cache.Reader {
 	return n.Live.reader
 }
 
+// readResult is the bytes of a read, in the caller's buffer or lent by the cache.
+type readResult struct{ cache.Loan }
+
+func inBuffer(buf []byte) readResult { return readResult{cache.Loan{Parts: [][]byte{buf}}} }
+
+func (r readResult) Size() int { return r.Len() }
+
+func (r readResult) Slices() ([][]byte, fuse.Status) { return r.Parts, fuse.OK }
+
+func (r readResult) Bytes(buf []byte) ([]byte, fuse.Status) { return buf[:r.CopyTo(buf)], fuse.OK }
+
+func (r readResult) Done() { r.Return() }
+
 func (o ops) Read(interrupt <-chan struct{}, in *fuse.ReadIn, buf []byte) (fuse.ReadResult, fuse.Status) {
+	var result readResult
 	status := o.serve("read", interrupt, &in.InHeader, func(c *call) (err error) {
-		buf, err = c.read(buf[:in.Size], int64(in.Offset))
-		c.client.Meter().Read(c.name, len(buf))
+		result, err = c.read(buf[:in.Size], int64(in.Offset))
+		c.client.Meter().Read(c.name, result.Size())
 		return err
 	})
 	if !status.Ok() {
 		return nil, status
 	}
-	return fuse.ReadResultData(buf), status
+	return result, status
 }
 
 func (o ops) Readlink(interrupt <-chan struct{}, in *fuse.InHeader) (target []byte, status fuse.Status) {
 	status = o.serve("readlink", interrupt, in, func(c *call) (err error) {
-		if target, err = c.read(make([]byte, syscall.PathMax), 0); len(target) == syscall.PathMax {
+		if target, err = c.readInto(make([]byte, syscall.PathMax), 0); len(target) == syscall.PathMax {
 			target, err = nil, syscall.ENAMETOOLONG
 		}
 		return err
@@ -41,15 +54,21 @@ func (o ops) Readlink(interrupt <-chan struct{}, in *fuse.InHeader) (target []by
 	return target, status
 }
 
+func (c *call) readInto(buf []byte, off int64) ([]byte, error) {
+	result, err := c.read(buf, off)
+	defer result.Done()
+	return buf[:result.CopyTo(buf)], err
+}
+
 // source is where a read of a file gets its bytes.
 type source struct {
 	node   *node
 	blob   *azure.Blob
-	file   *draftState // nil unless it has a draft
-	readAt func(context.Context, []byte, int64) (int, error)
-	first  bool // no bytes of the blob have been given to the kernel yet
-	bare   bool // the blob's evidence has yet to be collected
-	byID   bool // readAt asks for the version by its ID
+	file   *draftState   // nil unless it has a draft
+	reader *cache.Reader // nil if it has
+	first  bool          // no bytes of the blob have been given to the kernel yet
+	bare   bool          // the blob's evidence has yet to be collected
+	byID   bool          // reader asks for the version by its ID
 }
 
 func (c *call) source() (source, error) {
@@ -60,53 +79,61 @@ func (c *call) source() (source, error) {
 	case err != nil:
 		return source{}, err
 	case n.Live.file != nil:
-		return source{node: n, blob: n.Blob, file: n.Live.file, readAt: n.Live.file.draft.ReadAt}, nil
+		return source{node: n, blob: n.Blob, file: n.Live.file}, nil
 	case n.Failure != 0 || n.Blob == nil:
 		return source{}, cmp.Or(n.Failure, syscall.ESTALE)
 	}
 	n.Live.unused = false
 	bare := c.lacksEvidenceLocked(n) && !followerOf(n).waiting
-	return source{node: n, blob: n.Blob, readAt: c.readerLocked(n).ReadAt, first: !n.Read, bare: bare, byID: readsByID(n)}, nil
+	return source{node: n, blob: n.Blob, reader: c.readerLocked(n), first: !n.Read, bare: bare, byID: readsByID(n)}, nil
 }
 
 // read returns bytes of the node's version. If the blob has changed, it goes on
 // in a later version that holds them, or else in the service's copy of the old one.
-func (c *call) read(buf []byte, off int64) ([]byte, error) {
+// The caller must call Done on the result.
+func (c *call) read(buf []byte, off int64) (readResult, error) {
 	for losses := 0; ; {
 		src, err := c.source()
 		if err != nil {
-			return nil, err
+			return readResult{}, err
 		}
 		got, err := c.readFrom(src, buf, off)
 		if errors.Is(err, azure.ErrChanged) {
 			losses++
-			got, err = c.readChanged(src, buf, off, losses)
+			var n int
+			n, err = c.readChanged(src, buf, off, losses)
+			got = inBuffer(buf[:n])
 		}
-		if err == nil && (!src.first || got == 0 || c.markRead(src, got)) {
-			return buf[:got], nil
+		if err == nil && (!src.first || got.Size() == 0 || c.markRead(src, got.Size())) {
+			return got, nil
 		}
+		got.Done()
 		again := err == nil || errors.Is(err, errMovedOn)
 		if c.locked(func() { again = again || src.node.Live.file != src.file }); !again {
-			return nil, err
+			return readResult{}, err
 		}
 	}
 }
 
 var errMovedOn = errors.New("the file has moved on to another version")
 
-func (c *call) readFrom(src source, buf []byte, off int64) (int, error) {
-	if src.file == nil && off == 0 {
+func (c *call) readFrom(src source, buf []byte, off int64) (readResult, error) {
+	if src.file != nil {
+		n, err := src.file.draft.ReadAt(c, buf, off)
+		return inBuffer(buf[:n]), err
+	}
+	if off == 0 {
 		c.prefetchAfter(src.node)
 	}
 	var collecting <-chan struct{}
 	if src.bare { // an open for writing, or none at all, came before
 		collecting = c.collect(src.node)
 	}
-	got, err := src.readAt(c, buf, off)
+	loan, err := src.reader.Borrow(c, off, len(buf))
 	if collecting != nil && err == nil {
 		_ = c.awaitUnlessSilent(collecting) // the bytes are good without evidence
 	}
-	return got, err
+	return readResult{loan}, err
 }
 
 // markRead notes that the kernel is about to get bytes of the blob. It returns

@@ -91,7 +91,7 @@ func Serve(device, inflight *os.File, fs fuse.RawFileSystem, o Options) (*Server
 		_ = s.device.Close()
 		return nil, err
 	}
-	s.protocol = fuse.NewProtocolServer(fs, &fuse.MountOptions{
+	s.protocol = fuse.NewProtocolServer(directReads{fs, s}, &fuse.MountOptions{
 		Name:                     subtype,
 		MaxWrite:                 MaxWrite,
 		MaxBackground:            maxBackground,

@@ -30,9 +30,9 @@ var bucketName = []byte("index")
 
 // file is the bbolt database. It turns a fault in a damaged one into an error.
 type file struct {
-	dir   *folder.Folder
-	name  string
-	size  atomic.Int64
+	dir  *folder.Folder
+	name string
+	size atomic.Int64
 
 	// writing is held across a transaction that writes, and to close db.
 	writing sync.Mutex
