@@ -83,19 +83,24 @@ func manyFiles(s scale) []workload {
 	return []workload{of("tenth", s.of(100_000), goal{}), of("million", s.of(1_000_000), goal{Than: "tenth", Times: 12})}
 }
 
-// slowConnections shows that memory alone bounds the requests in flight.
-func slowConnections(s scale) (all []workload) {
-	big := sized("big", s.of(1024))
-	var g goal
-	for _, memoryMB := range []int{128, 512, 2048} {
-		w := workload{
-			name: fmt.Sprint("slow-", memoryMB), title: fmt.Sprintf("Stream %s at 2 MiB/s a connection, memory-mb: %d", label(big), memoryMB),
-			goal: g, alone: true, setup: setup{memoryMB: memoryMB}, link: testbed.Link{Latency: 20 * time.Millisecond, Bandwidth: 2 * mib},
-			seed: []file{big}, bytes: big.Size, work: readOnEveryMount(big),
+// slowConnections shows that memory alone bounds the requests in flight. From 512 MiB
+// on, 2 MiB/s a connection keeps two cores busy, so the larger sizes get a slower link.
+func slowConnections(s scale) []workload {
+	series := func(name string, bandwidth int64, memories ...int) (all []workload) {
+		big := sized("big", s.of(1024))
+		var g goal
+		for _, memoryMB := range memories {
+			w := workload{
+				name:  fmt.Sprint(name, "-", memoryMB),
+				title: fmt.Sprintf("Stream %s at %s/s a connection, memory-mb: %d", label(big), size(float64(bandwidth)), memoryMB),
+				goal:  g, alone: true, setup: setup{memoryMB: memoryMB}, link: testbed.Link{Latency: 20 * time.Millisecond, Bandwidth: bandwidth},
+				seed: []file{big}, bytes: big.Size, work: readOnEveryMount(big),
+			}
+			all, g = append(all, w), goal{Than: w.name, Times: 0.8}
 		}
-		all, g = append(all, w), goal{Than: w.name, Times: 0.8}
+		return all
 	}
-	return all
+	return append(series("slow", 2*mib, 128, 256, 512), series("slower", 256*kib, 512, 2048)...)
 }
 
 // dataSet makes n files, a thousand to a directory.
