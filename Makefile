@@ -30,9 +30,11 @@ check:
 api:
 	scripts/check-api
 
-# One package at a time: the tests on real mounts hold the product to its deadlines.
+# ./test runs alone, as it holds the product to its deadlines. It builds blobfused with
+# the race detector; its own code is built like the release, which shares the build cache.
 test: build test-tools
-	scripts/as-root go test -race -count=1 -p 1 -timeout 60m $(ARGS) ./...
+	scripts/as-root go test -race -count=1 -p 4 -timeout 30m $(ARGS) $$(go list ./... | grep -vx blobfused/test)
+	scripts/as-root env CGO_ENABLED=0 go test -trimpath -count=1 -timeout 60m $(ARGS) ./test
 
 # The contract tests, against the account in AZURE_STORAGE_ACCOUNT if there is one.
 test-azure: export BLOBFUSED_OWN_ACCOUNT = 1

@@ -62,6 +62,11 @@ func onOwnMachine(t *testing.T, b *Bed, script string) string {
 	return c.Must(t)
 }
 
+// install is `make install` with the binary built already, for pages that are not about building.
+func install(t *testing.T) string {
+	return "install -D " + plainBinary(t) + " bin/blobfused\nmake install\n"
+}
+
 // ownAccountBed is for commands that mount every container: no other test's
 // come and go in its Azurite.
 func ownAccountBed(t *testing.T) *Bed {
@@ -100,7 +105,7 @@ test -z "$(find "$TMPDIR" -maxdepth 1 -name 'blobfused-demo.*')"
 }
 
 func TestConfigurationAndMigrationPagesRun(t *testing.T) {
-	onOwnMachine(t, ownAccountBed(t), "make install\n"+commandsOf(t, "docs/configuration.md")+commandsOf(t, "docs/migration.md")+`
+	onOwnMachine(t, ownAccountBed(t), install(t)+commandsOf(t, "docs/configuration.md")+commandsOf(t, "docs/migration.md")+`
 echo "blobfuse2 $HOME/data fuse3 defaults,_netdev,--config-file=$HOME/mount.yaml,allow_other 0 0" >/etc/fstab
 echo "mycontainer $HOME/account fuse.blobfused ro,config-file=$HOME/connection.cfg 0 0" >>/etc/fstab
 sudo mount -a
@@ -122,8 +127,7 @@ test "${COMPREPLY[*]}" = --exclusive-wait
 
 func TestOrdinaryUserMountsAnFstabLine(t *testing.T) {
 	b := newBed(t)
-	onOwnMachine(t, b, `make install
-useradd --create-home --home-dir /run/home fstabuser
+	onOwnMachine(t, b, install(t)+`useradd --create-home --home-dir /run/home fstabuser
 mknod -m 666 /run/fuse c 10 229
 mount --bind /run/fuse /dev/fuse
 cd /run/home
@@ -144,7 +148,7 @@ done
 func TestIdentitiesPageRuns(t *testing.T) {
 	b := newTokenBed(t)
 	b.Store.Put("file", "text")
-	out := onOwnMachine(t, b.Bed, "make install\n"+commandsOf(t, "docs/identities.md",
+	out := onOwnMachine(t, b.Bed, install(t)+commandsOf(t, "docs/identities.md",
 		"export SSL_CERT_FILE="+b.caFile+" MSI_ENDPOINT="+b.authority+"/msi MSI_SECRET="+identitySecret))
 	if !strings.HasSuffix(out, "file\n") || b.issued.Load() != 1 {
 		t.Errorf("with %d tokens, the page showed:\n%s", b.issued.Load(), out)
@@ -154,7 +158,7 @@ func TestIdentitiesPageRuns(t *testing.T) {
 func TestOperationsPageRuns(t *testing.T) {
 	b := newBed(t)
 	b.Store.Put("file", "text")
-	onOwnMachine(t, b, "make install\n"+commandsOf(t, "docs/operations.md",
+	onOwnMachine(t, b, install(t)+commandsOf(t, "docs/operations.md",
 		"mkdir -p /mnt/data",
 		"AZURE_STORAGE_ACCOUNT=myaccount AZURE_STORAGE_ACCESS_KEY=MY_KEY blobfused mount /mnt/data --container-name=mycontainer"))
 }

@@ -179,9 +179,9 @@ type ownAzurite struct {
 }
 
 // ready starts a new Azurite if there is none, or before the old one collects its
-// garbage. It does that every ten minutes, and may then be deaf for one.
+// garbage during a test. It does that every ten minutes, and may then be deaf for one.
 func (a *ownAzurite) ready() error {
-	if a.Azurite != nil && time.Since(a.started) < 4*time.Minute {
+	if a.Azurite != nil && time.Since(a.started) < sized(8*time.Minute, 4*time.Minute) {
 		return nil
 	}
 	a.close()
@@ -286,7 +286,7 @@ func plainBinary(t testing.TB) string {
 	check(t, unix.Flock(int(root.Fd()), unix.LOCK_EX))
 	path := filepath.Join(root.Name(), "plain", "blobfused")
 	if _, err := os.Stat(path); err != nil {
-		check(t, build(path, "0"))
+		check(t, build(path, "0", "-trimpath"))
 	}
 	return path
 }

@@ -1,7 +1,9 @@
 package test
 
 import (
+	"context"
 	"encoding/json"
+	"errors"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -13,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"blobfused/internal/config"
 	"blobfused/internal/control"
 )
 
@@ -134,22 +137,39 @@ func (s *Supervisor) KillWorker() {
 }
 
 // TryStatus reports false if no supervisor answers.
-func (s *Supervisor) TryStatus() (status control.Status, ok bool) {
+func (s *Supervisor) TryStatus() (control.Status, bool) {
 	s.t.Helper()
-	r := s.Run("status", "--json")
-	if r.Code == 0 {
-		check(s.t, json.Unmarshal([]byte(r.Stdout), &status))
-		s.translatePids(&status)
-	}
-	return status, r.Code == 0
+	status, err := s.askStatus()
+	return status, err == nil
 }
 
 // Status fails the test if no supervisor answers.
-func (s *Supervisor) Status() (status control.Status) {
+func (s *Supervisor) Status() control.Status {
 	s.t.Helper()
-	check(s.t, json.Unmarshal([]byte(s.Must("status", "--json")), &status))
-	s.translatePids(&status)
+	status, err := s.askStatus()
+	check(s.t, err)
 	return status
+}
+
+// askStatus uses the socket, since tests poll and the command takes long to start.
+// Only another user's supervisor needs the command, as the socket serves its owner alone.
+func (s *Supervisor) askStatus() (status control.Status, err error) {
+	s.t.Helper()
+	defer s.translatePids(&status)
+	if s.User != nil {
+		r := s.Run("status", "--json")
+		if r.Code != 0 {
+			return status, errors.New(r.String())
+		}
+		err = json.Unmarshal([]byte(r.Stdout), &status)
+		return status, err
+	}
+	ctx := context.Background() // cleanups ask too, after the test's context has ended
+	client, err := control.Dial(ctx, config.Supervisor{RunDir: s.Dir})
+	if err != nil {
+		return status, err
+	}
+	return client.Status(ctx)
 }
 
 // Log is everything that the supervisors of this state directory have logged.

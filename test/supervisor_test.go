@@ -1,6 +1,7 @@
 package test
 
 import (
+	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
@@ -425,7 +426,16 @@ func TestStatusAndMetricsDescribeTheMounts(t *testing.T) {
 		}
 	}
 
-	reply, err := http.Get("http://" + b.Supervisor.Status().MetricsAddress + "/metrics")
+	// Other tests ask the socket, so this shows that the command prints the same.
+	var printed control.Status
+	check(t, json.Unmarshal([]byte(b.Supervisor.Must("status", "--json")), &printed))
+	asked := b.Supervisor.Status()
+	wantEqual(t, "the printed worker", printed.WorkerPID, asked.WorkerPID)
+	wantEqual(t, "the printed path", printed.Mounts[0].Path, dir)
+	wantEqual(t, "the printed requests", printed.Mounts[0].Requests, asked.Mounts[0].Requests)
+	wantEqual(t, "the printed journal", len(printed.Journal), len(asked.Journal))
+
+	reply, err := http.Get("http://" + asked.MetricsAddress + "/metrics")
 	check(t, err)
 	defer reply.Body.Close()
 	metrics, err := io.ReadAll(reply.Body)
