@@ -137,6 +137,7 @@ func TestBadArgumentsAreNamed(t *testing.T) {
 }
 
 func TestEveryWorkloadRunsAndIsPublished(t *testing.T) {
+	testrun.Slow(t)
 	testrun.Integration(t)
 	dir := t.TempDir()
 	binary, page := filepath.Join(dir, "blobfused"), filepath.Join(dir, "page.md")

@@ -17,9 +17,11 @@ import (
 	"golang.org/x/sys/unix"
 
 	"blobfused/internal/testbed"
+	"blobfused/internal/testrun"
 )
 
 func TestEditSendsOnlyWhatChanged(t *testing.T) {
+	testrun.Slow(t)
 	data := noise(1, 40*mib+123)
 	b := newBed(t)
 	raw, ctx := b.Store.Raw, t.Context()
@@ -116,6 +118,7 @@ func TestHolesReadAsZeros(t *testing.T) {
 }
 
 func TestHugeSparseFileCostsLittle(t *testing.T) {
+	testrun.Slow(t)
 	m := newPlainBed(t).Mount()
 	// The second is past what 50,000 blocks of 8 MiB can hold.
 	for name, size := range map[string]int64{"100G": 100 * gib, "500G": 500 * gib} {

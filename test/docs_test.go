@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"blobfused/internal/testbed"
+	"blobfused/internal/testrun"
 )
 
 // machineScript gives $1 a machine to itself, as root in a fresh clone: its changes
@@ -92,6 +93,7 @@ func commandsOf(t *testing.T, page string, setUp ...string) (script string) {
 }
 
 func TestReadmeLeadsFromACloneToAMount(t *testing.T) {
+	testrun.Slow(t)
 	b := newBed(t)
 	script := strings.Replace(commandsOf(t, "README.md"), "make test", ": make test is what runs this", 1)
 	out := onOwnMachine(t, b, script+`
@@ -105,6 +107,7 @@ test -z "$(find "$TMPDIR" -maxdepth 1 -name 'blobfused-demo.*')"
 }
 
 func TestConfigurationAndMigrationPagesRun(t *testing.T) {
+	testrun.Slow(t)
 	onOwnMachine(t, ownAccountBed(t), install(t)+commandsOf(t, "docs/configuration.md")+commandsOf(t, "docs/migration.md")+`
 echo "blobfuse2 $HOME/data fuse3 defaults,_netdev,--config-file=$HOME/mount.yaml,allow_other 0 0" >/etc/fstab
 echo "mycontainer $HOME/account fuse.blobfused ro,config-file=$HOME/connection.cfg 0 0" >>/etc/fstab
@@ -126,6 +129,7 @@ test "${COMPREPLY[*]}" = --exclusive-wait
 }
 
 func TestOrdinaryUserMountsAnFstabLine(t *testing.T) {
+	testrun.Slow(t)
 	b := newBed(t)
 	onOwnMachine(t, b, install(t)+`useradd --create-home --home-dir /run/home fstabuser
 mknod -m 666 /run/fuse c 10 229
@@ -146,6 +150,7 @@ done
 }
 
 func TestIdentitiesPageRuns(t *testing.T) {
+	testrun.Slow(t)
 	b := newTokenBed(t)
 	b.Store.Put("file", "text")
 	out := onOwnMachine(t, b.Bed, install(t)+commandsOf(t, "docs/identities.md",
@@ -156,6 +161,7 @@ func TestIdentitiesPageRuns(t *testing.T) {
 }
 
 func TestOperationsPageRuns(t *testing.T) {
+	testrun.Slow(t)
 	b := newBed(t)
 	b.Store.Put("file", "text")
 	onOwnMachine(t, b, install(t)+commandsOf(t, "docs/operations.md",
@@ -164,6 +170,7 @@ func TestOperationsPageRuns(t *testing.T) {
 }
 
 func TestInstallPageRunsAndAPackageUpgradeKeepsMounts(t *testing.T) {
+	testrun.Slow(t)
 	b := newBed(t)
 	const removal = "sudo umount /mnt/data\n"
 	before, after, found := strings.Cut(commandsOf(t, "docs/install.md"), removal)

@@ -12,6 +12,7 @@ import (
 
 	"blobfused/internal/origin"
 	"blobfused/internal/testbed"
+	"blobfused/internal/testrun"
 )
 
 func TestTailFollowsALogThatIsHeldOpenElsewhere(t *testing.T) {
@@ -52,6 +53,7 @@ func mountOrigin(t *testing.T, o *origin.Origin, container string, flags ...stri
 // The log starts too large for its bytes to be compared, which leaves the follower
 // only the lineage of its blocks.
 func TestFollowerSurvivesTheMergingOfBlocks(t *testing.T) {
+	testrun.Slow(t)
 	const start, mergeAt = 65 * mib, 1100
 	flushes := sized(mergeAt+50, 60_000)
 	o, err := origin.Start()

@@ -52,6 +52,7 @@ func inQuarters(m *Mount, count int, step func(i int) error) (files int64) {
 }
 
 func TestGrowthFromStattingNames(t *testing.T) {
+	testrun.Slow(t)
 	count := sized(28_000, 1_000_000)
 	name := func(i int) string { return fmt.Sprintf("%08d", i) }
 	m := mountSynthetic(t, count/2, func(i int) string { return name(2 * i) })
@@ -66,6 +67,7 @@ func TestGrowthFromStattingNames(t *testing.T) {
 }
 
 func TestGrowthFromListingOneHugeDirectory(t *testing.T) {
+	testrun.Slow(t)
 	count := sized(60_000, 1_000_000)
 	m := mountSynthetic(t, count, func(i int) string { return fmt.Sprintf("%08d", i) })
 	sizes := python(m.Dir, `import os; print(sum(entry.stat().st_size == 16 for entry in os.scandir(".")))`)
@@ -76,6 +78,7 @@ func TestGrowthFromListingOneHugeDirectory(t *testing.T) {
 }
 
 func TestGrowthFromReadersThatHoldADirectoryOpen(t *testing.T) {
+	testrun.Slow(t)
 	count := sized(30_000, 200_000)
 	m := mountSynthetic(t, count, func(i int) string { return fmt.Sprintf("%08d", i) })
 	counts := python(m.Dir, `
@@ -90,6 +93,7 @@ print({sum(1 for _ in itertools.islice(reader, int(sys.argv[1]) - 1)) + 1 for re
 
 // There are more names than memory holds, so most are answered from the disk.
 func TestGrowthFromStattingAnImmutableDataSet(t *testing.T) {
+	testrun.Slow(t)
 	count := sized(40_000, 1_000_000)
 	for _, perDirectory := range []int{1000, count} {
 		t.Run(fmt.Sprint(perDirectory), func(t *testing.T) {
@@ -102,6 +106,7 @@ func TestGrowthFromStattingAnImmutableDataSet(t *testing.T) {
 }
 
 func TestGrowthFromWalkingDirectories(t *testing.T) {
+	testrun.Slow(t)
 	count := sized(4000, 50_000)
 	m := mountSynthetic(t, 2*count, func(i int) string { return fmt.Sprintf("%03d/%02d/%d", i/200, i/2%100, i%2) })
 	wantEqual(t, "files", m.Sh(`find . -type f -size 16c | wc -l`), fmt.Sprintln(2*count))
@@ -111,6 +116,7 @@ func TestGrowthFromWalkingDirectories(t *testing.T) {
 }
 
 func TestGrowthFromCreatingSmallFiles(t *testing.T) {
+	testrun.Slow(t)
 	count := sized(3000, 100_000)
 	m := mountSynthetic(t, 0, nil, sized("--cache-size-mb=4", "--cache-size-mb=10240"))
 	// Azurite would take most of an hour over so many blobs, so the proxy takes them.

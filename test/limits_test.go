@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"blobfused/internal/testbed"
+	"blobfused/internal/testrun"
 )
 
 type usage struct{ bytes, files int64 }
@@ -88,6 +89,7 @@ func wantMemory(t testing.TB, s *Supervisor, limit int64) {
 }
 
 func TestRealTreeAndLargeFileRoundTrip(t *testing.T) {
+	testrun.Slow(t)
 	size := sized[int64](256*mib, gib)
 	goroot := Command{Args: []string{"go", "env", "GOROOT"}}.Must(t)
 	tree := filepath.Join(strings.TrimSpace(goroot), "src", "net")
@@ -103,6 +105,7 @@ func TestRealTreeAndLargeFileRoundTrip(t *testing.T) {
 }
 
 func TestFileLargerThanTheCacheAndItsDisk(t *testing.T) {
+	testrun.Slow(t)
 	size := sized[int64](400*mib, 4000*mib)
 	disk := smallDisk(t, "size=80m")
 	m := newPlainBed(t).Mount("--tmp-path="+disk, "--cache-size-mb=64", "--hard-limit")

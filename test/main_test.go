@@ -39,6 +39,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"blobfused/internal/testbed"
+	"blobfused/internal/testrun"
 )
 
 // What the first process tells each test's process.
@@ -149,7 +150,11 @@ func runEach() error {
 				return err
 			}
 			pattern := strings.TrimSuffix("^"+name+"$/"+below, "/")
-			output, err := runAlone(ctx, pattern, run.pidns, filepath.Join(root, strconv.Itoa(i)), envBin+"="+root, envAzurite+"="+server.URL)
+			env := []string{envBin + "=" + root, envAzurite + "=" + server.URL}
+			if run.pidns && !*pidns { // the second run is about semantics, and the first has had the large sizes
+				env = append(env, "BLOBFUSED_LONG=0")
+			}
+			output, err := runAlone(ctx, pattern, run.pidns, filepath.Join(root, strconv.Itoa(i)), env...)
 			printing.Lock()
 			defer printing.Unlock()
 			fmt.Print(verdict.ReplaceAllString(output, ""))
@@ -210,7 +215,7 @@ func planRuns(names []string) (runs []plannedRun) {
 	for _, name := range names {
 		runs = append(runs, plannedRun{name, *pidns})
 	}
-	if flagValue("run") != "" {
+	if flagValue("run") != "" || testrun.SkipsSlow() {
 		return runs
 	}
 	if *pidns { // only the second run

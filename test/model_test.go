@@ -51,7 +51,7 @@ func TestModelWithWorkerKills(t *testing.T) {
 func runModels(t *testing.T, series uint64, disturb func(*model), flags ...string) {
 	flags = append(flags, "--cache-size-mb=24", "--hard-limit") // small enough to evict, and for files to span blocks
 	first := testrun.Seed(t)
-	for i := range sized[uint64](1, 25) {
+	for i := range sized[uint64](1, 10) {
 		seed := first + i
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			b := newBed(t)

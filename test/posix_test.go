@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"github.com/hanwen/go-fuse/v2/posixtest"
+
+	"blobfused/internal/testrun"
 )
 
 func TestPosix(t *testing.T) { runPosixSuite(t) }
@@ -40,6 +42,7 @@ func runPosixSuite(t *testing.T, flags ...string) {
 }
 
 func TestFioVerifiesItsWrites(t *testing.T) {
+	testrun.Slow(t)
 	m := mountEmpty(t, "--cache-size-mb=256")
 	other := m.Elsewhere().Mount()
 	for name, job := range map[string]string{

@@ -54,7 +54,12 @@ func TestReplayedUnlinkOfAnOpenFileDeletesIt(t *testing.T) {
 
 // awaitCacheOnDisk waits for the blocks that are written behind their readers.
 // Until then they die with the worker.
-func (m *Mount) awaitCacheOnDisk() { m.Supervisor.Must("cache", "show", m.Dir) }
+func (m *Mount) awaitCacheOnDisk() {
+	m.Supervisor.Must("cache", "show", m.Dir) // waits for the blocks
+	m.Mkdir("empty")
+	m.Supervisor.Must("cache", "pin", m.Path("empty")) // commits the index
+	m.Remove("empty")
+}
 
 func TestOpenFileKeepsItsCachedVersionAcrossATakeover(t *testing.T) {
 	text := noise(1, 100*kib)

@@ -38,6 +38,7 @@ const sameTree = `
 	diff <(describe "$1") <(describe copy)`
 
 func TestToolGit(t *testing.T) {
+	testrun.Slow(t)
 	useTool(t, `
 		git config --global user.name Test; git config --global user.email test@example.invalid
 		git init -q -b main --template= repo; cd repo
@@ -57,6 +58,7 @@ func TestToolGit(t *testing.T) {
 }
 
 func TestToolRsync(t *testing.T) {
+	testrun.Slow(t)
 	useTool(t, `
 		rsync -aX "$1"/ copy/
 		echo changed >>"$1"/src/deep/er/large; rm "$1"/src/2.txt; touch -d @1600000000 "$1"/src
@@ -67,6 +69,7 @@ func TestToolRsync(t *testing.T) {
 }
 
 func TestToolTar(t *testing.T) {
+	testrun.Slow(t)
 	useTool(t, `
 		tar -C "$1" --format=posix -czf tree.tgz .
 		mkdir copy; tar -C copy -xpf tree.tgz`, `
@@ -74,6 +77,7 @@ func TestToolTar(t *testing.T) {
 }
 
 func TestToolSQLite(t *testing.T) {
+	testrun.Slow(t)
 	useTool(t, `
 		for mode in delete wal; do
 			test "$(sqlite3 $mode.db "pragma journal_mode=$mode")" = $mode
@@ -94,6 +98,7 @@ func usePython(t *testing.T, imports, work, verify string) {
 }
 
 func TestToolHDF5(t *testing.T) {
+	testrun.Slow(t)
 	usePython(t, "h5py", `
 with h5py.File("a.h5", "w") as f:
     f.create_dataset("g/d", data=data[:300], maxshape=(None, 1000), chunks=(50, 100), compression="gzip")
@@ -106,6 +111,7 @@ with h5py.File("a.h5") as f:
 }
 
 func TestToolNetCDF(t *testing.T) {
+	testrun.Slow(t)
 	usePython(t, "netCDF4", `
 for kind in "NETCDF4", "NETCDF3_CLASSIC":
     with netCDF4.Dataset(kind, "w", format=kind) as f:
@@ -121,6 +127,7 @@ for kind in "NETCDF4", "NETCDF3_CLASSIC":
 }
 
 func TestToolZarr(t *testing.T) {
+	testrun.Slow(t)
 	usePython(t, "zarr", `
 zarr.open_group("a.zarr", "w").create_dataset("old", data=data[:10])
 group = zarr.open_group("a.zarr", "w")
@@ -133,6 +140,7 @@ assert (group["g/d"][:] == data).all() and list(zarr.open_group("a.zarr", "r")) 
 }
 
 func TestToolEditors(t *testing.T) {
+	testrun.Slow(t)
 	useTool(t, `
 		command -v vim.tiny
 		echo 'one two three' >notes; chmod 640 notes
@@ -144,6 +152,7 @@ func TestToolEditors(t *testing.T) {
 }
 
 func TestToolPythonVirtualEnvironment(t *testing.T) {
+	testrun.Slow(t)
 	m := newPlainBed(t).Mount()
 	const verify = `env/bin/python -c 'import sample, sys; assert sample.answer == 42 and sys.prefix.endswith("/env")'; env/bin/pip --version`
 	m.Sh(`

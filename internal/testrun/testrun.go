@@ -1,5 +1,5 @@
-// Package testrun holds what the make targets tell every test: whether this is
-// the quick run, and which seed random tests use.
+// Package testrun holds what the make targets tell every test: which tests
+// this run leaves out, and which seed random tests use.
 package testrun
 
 import (
@@ -16,6 +16,18 @@ func Integration(t testing.TB) {
 	t.Helper()
 	if testing.Short() {
 		t.Skip("an integration test: `make test` runs it")
+	}
+}
+
+// SkipsSlow reports whether this run leaves out the slow tests, as a plain `make test` does.
+func SkipsSlow() bool { return os.Getenv("BLOBFUSED_SLOW") == "0" }
+
+// Slow marks an integration test that takes much CPU time: one at a large size, or one
+// that drives a whole program such as git. CI runs them all.
+func Slow(t testing.TB) {
+	t.Helper()
+	if SkipsSlow() {
+		t.Skip("a slow test: `make test SLOW=1` runs it")
 	}
 }
 
