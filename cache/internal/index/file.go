@@ -87,6 +87,9 @@ func (f *file) open(flags int) (db *bolt.DB, handle *os.File, err error) {
 			NoStatistics: true,
 		})
 	})
+	if err == nil && damage == nil {
+		damage = checkLength(db, handle)
+	}
 	if err = errors.Join(damage, err); err != nil {
 		_ = handle.Close()
 		if flags&unix.O_CREAT != 0 {
@@ -96,6 +99,21 @@ func (f *file) open(flags int) (db *bolt.DB, handle *os.File, err error) {
 	}
 	db.AllocSize = 256 << 10
 	return db, handle, nil
+}
+
+// checkLength closes a file that was cut short. bbolt would open it, and map less than its pages span.
+func checkLength(db *bolt.DB, handle *os.File) error {
+	err := db.View(func(tx *bolt.Tx) error {
+		info, err := handle.Stat()
+		if err == nil && info.Size() < tx.Size() {
+			return errors.New("it was cut short")
+		}
+		return err
+	})
+	if err != nil {
+		_ = db.Close() // nothing was written
+	}
+	return err
 }
 
 func (f *file) attachLocked(db *bolt.DB, handle *os.File) {
@@ -177,7 +195,7 @@ func (f *file) get(key []byte) (value []byte) {
 func (f *file) scan(read func(*bolt.Cursor)) {
 	f.view(func(b *bolt.Bucket, _ *os.File) {
 		read(b.Cursor())
-		unmapPages(b.Tx())
+		f.unmapPages(b.Tx())
 	})
 }
 
@@ -205,8 +223,9 @@ func (f *file) view(read func(*bolt.Bucket, *os.File)) {
 	}
 }
 
-func unmapPages(tx *bolt.Tx) {
-	if size := tx.Size(); size > mappedSize {
+// unmapPages must stay within the mapping, which covers the file: it would zero any memory beyond.
+func (f *file) unmapPages(tx *bolt.Tx) {
+	if size := min(tx.Size(), f.size.Load()); size > mappedSize {
 		_, _, _ = unix.Syscall(unix.SYS_MADVISE, tx.DB().Info().Data, uintptr(size), unix.MADV_DONTNEED)
 	}
 }

@@ -143,7 +143,7 @@ func (x *Index) Commit() error {
 		b.FillPercent = 0.9 // most keys arrive in order
 		for i, key := range slices.Sorted(maps.Keys(changes)) {
 			if i%mappedChanges == 0 {
-				unmapPages(b.Tx())
+				x.file.unmapPages(b.Tx())
 			}
 			if value := changes[key]; value == nil {
 				err = b.Delete([]byte(key))

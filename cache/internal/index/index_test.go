@@ -92,6 +92,24 @@ func TestDamageReadsAsMissing(t *testing.T) {
 	}
 }
 
+func TestFileThatWasCutShortIsNotOpened(t *testing.T) {
+	dir := newFolder(t)
+	x := open(t, dir)
+	x.Apply(Changes{"a": []byte("first"), "z": make([]byte, 1<<20)})
+	must(t, x.Commit())
+	x.Apply(Changes{"b": []byte("second")})
+	must(t, x.Commit())
+	x.Apply(Changes{"c": []byte("third")}) // the list of free pages is now near the start
+	must(t, x.Close())
+	path := filepath.Join(dir.Path(), "index")
+	info, err := os.Stat(path)
+	must(t, err)
+	must(t, os.Truncate(path, info.Size()/2))
+	if err := open(t, dir).Damage(); err == nil {
+		t.Error("the file was opened")
+	}
+}
+
 // Get reads bbolt's pages itself, so this holds it to bbolt's own cursor, and both to a map.
 func TestGetAgreesWithAScanOfADeepTree(t *testing.T) {
 	random := rand.New(rand.NewPCG(testrun.Seed(t), 1))
