@@ -1,9 +1,6 @@
 package fuseconn
 
-import (
-	"github.com/hanwen/go-fuse/v2/fuse"
-	"golang.org/x/sys/unix"
-)
+import "github.com/hanwen/go-fuse/v2/fuse"
 
 // minDirectRead is the size from which a copy costs more than a system call.
 const minDirectRead = 32 << 10
@@ -34,7 +31,7 @@ func (d directReads) Read(cancel <-chan struct{}, in *fuse.ReadIn, buf []byte) (
 	}
 	header := fuse.OutHeader{Length: uint32(outHeaderSize + result.Size()), Unique: in.Unique &^ Replayed}
 	reply := append([][]byte{bytesOf(&header)}, parts...)
-	_ = d.server.conn.Control(func(fd uintptr) { _, _ = unix.Writev(int(fd), reply) })
+	d.server.reply(opRead, reply...)
 	// The kernel ignores this second reply, unless the first failed.
 	return nil, fuse.EIO
 }

@@ -2,10 +2,10 @@
 //
 // The keeper holds two files for each connection: the /dev/fuse descriptor and
 // a memory file of requests in flight. The worker reads each request straight
-// into that file and builds the reply beside it. Whenever the worker dies, the
-// next one finds there every request that the kernel still waits for: it sends
-// the replies that were complete, and runs the other requests again. No call
-// fails, and nothing depends on FUSE_NOTIFY_RESEND, which older kernels lack.
+// into that file and builds the reply beside it, unless that is to a large read.
+// Whenever the worker dies, the next one finds there every request that the kernel
+// still waits for: it sends the replies that were complete, and runs the other
+// requests again. Nothing depends on FUSE_NOTIFY_RESEND, which older kernels lack.
 //
 // One goroutine at a time reads. It hands that turn to another and handles the
 // request itself, so a handler may block for as long as it needs. Only for a
@@ -274,14 +274,19 @@ func (s *Server) run(sl *slot) {
 	}
 	view[fuse.OutHeader](out).Unique &^= Replayed
 	sl.replyLen.Store(uint32(n))
-	if err := s.write(out[:n]); err != nil && !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.ENODEV) {
-		s.log.Warn("the kernel refused a reply", "operation", opName(in.Opcode), "error", err)
+	s.reply(in.Opcode, out[:n])
+}
+
+// reply is write for a handler's reply, whose refusal it logs.
+func (s *Server) reply(op uint32, parts ...[]byte) {
+	if err := s.write(parts...); err != nil && !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.ENODEV) {
+		s.log.Warn("the kernel refused a reply", "operation", opName(op), "error", err)
 	}
 }
 
 // write sends a reply. ENOENT means that nobody waits for it.
-func (s *Server) write(reply []byte) (err error) {
-	if closed := s.conn.Control(func(fd uintptr) { _, err = unix.Write(int(fd), reply) }); closed != nil {
+func (s *Server) write(reply ...[]byte) (err error) {
+	if closed := s.conn.Control(func(fd uintptr) { _, err = unix.Writev(int(fd), reply) }); closed != nil {
 		return closed
 	}
 	return err
