@@ -46,28 +46,28 @@ func (c *Client) Copy(ctx context.Context, src *Blob, dst string, m Metadata, co
 }
 
 // CopyFate finds out what became of a Copy that a dead process may have begun, and
-// returns what dst holds now, or nil. replaces is the ETag that the copy was to replace.
-// A forced copy may have gone on to a later version, so another write in that place
-// is no proof that it missed.
-func (c *Client) CopyFate(ctx context.Context, src *Blob, dst, replaces string) (fate.Fate, *Blob, error) {
+// returns what dst holds now, or nil. replaces is the version that the copy was to
+// replace, or nil. A forced copy may have gone on to a later version, so another write
+// in that place is no proof that it missed.
+func (c *Client) CopyFate(ctx context.Context, src *Blob, dst string, replaces *Blob) (fate.Fate, *Blob, error) {
 	now, err := c.stat(ctx, dst)
 	if errors.Is(err, ErrNotFound) {
 		now, err = version{}, nil
 	}
-	if err != nil {
-		return fate.Unknown, nil, err
-	}
-	// No copy of src can have been sent before src was written.
-	a := fate.Attempt{Name: dst, Token: src.successor(), Sent: src.Modified, Size: src.Size, MD5: src.MD5}
-	f, err := c.Fate(ctx, a, now.Blob)
 	switch {
-	case f.Landed() && now.unfinished():
+	case err != nil:
+		return fate.Unknown, nil, err
+	case now.etag() == (version{Blob: replaces}).etag():
+		return fate.Pending, now.Blob, nil
+	case now.Blob == nil:
+		return fate.Unknown, nil, nil
+	case now.unfinished() && now.Token() == src.successor():
 		b, err := c.awaitCopy(ctx, now)
 		return fate.Current, b, err
-	case f.Landed():
-	case now.etag() == replaces:
-		f = fate.Pending
-	case now.Blob == nil:
+	}
+	// No copy of src can have been sent before src was written.
+	f, err := c.Fate(ctx, fate.Attempt{Name: dst, Token: src.successor(), Sent: src.Modified, Size: src.Size, MD5: src.MD5}, now.Blob)
+	if f == fate.Superseded && replaces != nil && namesToken(replaces.Meta, src.successor()) {
 		f = fate.Unknown
 	}
 	return f, now.Blob, err

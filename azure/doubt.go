@@ -65,6 +65,13 @@ func (c *Client) NamedBy(b *Blob) time.Time {
 
 func historyOf(m Metadata) fate.History { return fate.History(m.value(format.KeyHistory)) }
 
+// namesToken reports whether a blob was made by the write with that token, or descends from it.
+// A copy's token depends on its source alone. So if the version that it replaces names
+// that token already, as after a rename that failed half way, the token proves nothing.
+func namesToken(m Metadata, token string) bool {
+	return token != "" && (m.value(format.KeyToken) == token || historyOf(m).HasToken(token))
+}
+
 func idsOf(blocks []Block) []string {
 	ids := make([]string, len(blocks))
 	for i, block := range blocks {
@@ -119,6 +126,8 @@ func (w *write) judge(ctx context.Context) (current version, f fate.Fate, err er
 			return current, fate.Pending, nil
 		case !ours && !w.doubt.Raised():
 			return current, fate.Missed, nil
+		case !ours && namesToken(w.replaces, w.want.Token()):
+			return current, fate.Unknown, nil
 		}
 		if f, err = w.client.Fate(ctx, w.attempt, current.Blob); !errors.Is(err, ErrChanged) {
 			return current, f, err

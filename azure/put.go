@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/base64"
 	"io"
+	"slices"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/streaming"
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/blob"
@@ -12,6 +13,7 @@ import (
 
 	"blobfused/azure/internal/format"
 	"blobfused/azure/internal/wire"
+	"blobfused/internal/fate"
 )
 
 // Put stores a whole blob in one request, with its MD5. body's own error is
@@ -77,7 +79,17 @@ func (c *Client) SetMetadata(ctx context.Context, b *Blob, m Metadata) (*Blob, e
 	if err != nil {
 		return nil, err
 	}
+	// Every change of one version's metadata has the same token, so it may have been another machine's.
+	if !sameMetadata(changed.Meta, w.want.Meta) {
+		return nil, &Conflict{Fate: fate.Missed, Current: changed, cause: &wire.Failure{Kind: ErrChanged, What: wire.Describe("write", b.Name)}}
+	}
 	return c.applyMode(b, changed), nil
+}
+
+// sameMetadata leaves out the key that a hierarchical account sets itself.
+func sameMetadata(a, b Metadata) bool {
+	a, b = a.without(format.KeyFolder), b.without(format.KeyFolder)
+	return len(a) == len(b) && !slices.ContainsFunc(a, func(p Pair) bool { return b.value(p.Key) != p.Value })
 }
 
 // sendable returns p as the service will store it, with the token.

@@ -76,7 +76,7 @@ func (c *Client) rename(ctx context.Context, src *Blob, dst string, replace bool
 }
 
 // RenameFate finds out what became of a Rename whose reply never came, and returns
-// what dst holds now, or nil. Missed means that src has changed and dst does not exist.
+// what dst holds now, or nil.
 func (c *Client) RenameFate(ctx context.Context, src *Blob, dst string) (fate.Fate, *Blob, error) {
 	if err := c.checkSource(ctx, src); !errors.Is(err, wire.ErrSource) {
 		return fate.Pending, nil, err
@@ -84,12 +84,12 @@ func (c *Client) RenameFate(ctx context.Context, src *Blob, dst string) (fate.Fa
 	now, err := c.Stat(ctx, dst)
 	switch {
 	case errors.Is(err, ErrNotFound):
-		return fate.Missed, nil, nil
+		return fate.Unknown, nil, nil // it may have landed, and been moved on
 	case err != nil:
 		return fate.Unknown, nil, err
 	case now.Size == src.Size && now.Token() == src.Token():
 		return fate.Current, now, nil
-	case src.Token() != "" && now.Token() == src.Token(), historyOf(now.Meta).HasToken(src.Token()):
+	case namesToken(now.Meta, src.Token()):
 		return fate.Superseded, now, nil
 	}
 	return fate.Unknown, now, nil

@@ -50,16 +50,14 @@ func errnoOf(err error) syscall.Errno {
 	return syscall.EIO
 }
 
-// onlyOnce is for the error of a call that destroys what a name holds: a rename, or a
-// truncation by name. On ESTALE the kernel makes such a call again, which would undo
-// a write that followed the first. So unless storage surely has nothing of the call,
-// ESTALE becomes EIO.
+// onlyOnce is for the error of a call that changes storage by itself: a rename, a truncation
+// by name, or a change of metadata. On ESTALE the kernel makes such a call again, which
+// would undo a write that followed the first. So if the call may have landed, in this
+// run or in an earlier worker's, ESTALE becomes EIO.
 func (c *call) onlyOnce(err error) error {
-	if err == nil || errnoOf(err) != syscall.ESTALE {
-		return err
-	}
 	conflict, judged := errors.AsType[*azure.Conflict](err)
-	if judged && conflict.Fate == fate.Missed || !judged && !c.replayed() {
+	mayHaveLanded := c.replayed() || judged && conflict.Fate != fate.Missed
+	if err == nil || errnoOf(err) != syscall.ESTALE || !mayHaveLanded {
 		return err
 	}
 	return fmt.Errorf("it may have taken effect, so it is not made again: %v", err) //nolint:errorlint // wrapping would give ESTALE

@@ -158,11 +158,7 @@ func (r *rename) moveFile() (changes []storedChange, err error) {
 		r.locked(func() { err = r.moveDraftLocked(old) })
 		return nil, err
 	}
-	move := tree.FileMove{From: src, Ino: n.Ino, To: r.to, Replaces: azure.Condition{Force: r.replace}, Replayed: r.replayed()}
-	if old != nil {
-		move.Replaces.ETag = old.ETag
-	}
-	b, overtaken, err := r.tree.MoveFile(r, move)
+	b, overtaken, err := r.tree.MoveFile(r, tree.FileMove{From: src, Ino: n.Ino, To: r.to, Old: old, Replace: r.replace, Replayed: r.replayed()})
 	if err = r.onlyOnce(err); errors.Is(err, azure.ErrChanged) {
 		if now, statErr := r.client.Stat(r, r.from); !r.replace && statErr == nil && now.ETag == src.ETag {
 			return nil, syscall.EEXIST

@@ -117,7 +117,9 @@ func (r *rename) moveRealDir(known, moved map[string]*azure.Blob) error {
 	if err == nil {
 		err = r.client.Rename(r, r.from, r.to, false)
 	}
-	if errors.Is(err, azure.ErrChanged) {
+	if conflict, ok := errors.AsType[*azure.Conflict](err); ok && conflict.Fate == fate.Unknown {
+		return r.onlyOnce(err)
+	} else if errors.Is(err, azure.ErrChanged) {
 		return syscall.EEXIST
 	} else if err != nil && (!r.replayed() || !errors.Is(err, azure.ErrNotFound)) {
 		return err
@@ -151,11 +153,15 @@ func (r *rename) moveBlobs(known, moved map[string]*azure.Blob) error {
 			return err
 		}
 	}
-	err := r.tree.MoveDir(r, tree.DirMove{From: r.from, To: r.to, Moved: func(from, to *azure.Blob) {
+	move := tree.DirMove{From: r.from, To: r.to, Moved: func(from, to *azure.Blob) {
 		if from.Name == r.from || sameVersion(known[from.Name], from) {
 			moved[from.Name] = to
 		}
-	}})
+	}}
+	if _, _, began := journal.Describe(); begun && r.replayed() {
+		move.Before = began.Add(fate.ClockMargin)
+	}
+	err := r.tree.MoveDir(r, move)
 	if err == nil && r.replayed() {
 		err = r.findMoved(known, moved)
 	}

@@ -109,7 +109,7 @@ func (c *call) changeMeta(n *node, change func(azure.Metadata) (azure.Metadata, 
 	var was *azure.Blob
 	var meta azure.Metadata
 	if c.locked(func() { was, meta, err = c.changeLocallyLocked(n, change) }); err != nil || meta == nil {
-		return err
+		return c.onlyOnce(err)
 	}
 	var b *azure.Blob
 	if was != nil {
@@ -120,8 +120,11 @@ func (c *call) changeMeta(n *node, change func(azure.Metadata) (azure.Metadata, 
 	if errors.Is(err, azure.ErrChanged) || errors.Is(err, azure.ErrNotFound) {
 		c.markStale(n)
 	}
-	if err != nil {
-		return err
+	if conflict, ok := errors.AsType[*azure.Conflict](err); ok && conflict.Fate.Landed() {
+		c.invalidate(name) // someone has changed it again
+		return nil
+	} else if err != nil {
+		return c.onlyOnce(err)
 	}
 	var e tree.Entry
 	c.locked(func() {

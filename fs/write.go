@@ -176,7 +176,7 @@ func (c *call) resize(n *node, size int64, byName, unprivileged bool) (err error
 	overwrite := byName && size == 0 && writers > 0
 	switch {
 	case err != nil || size == old && !overwrite && !c.replayed():
-		return err
+		return c.onlyOnce(err)
 	case size > cache.MaxSize:
 		return syscall.EFBIG
 	case writers > 0:

@@ -2,10 +2,13 @@ package test
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"syscall"
 	"testing"
+	"time"
 
+	"blobfused/internal/fate"
 	"blobfused/internal/testbed"
 )
 
@@ -49,59 +52,65 @@ var landedCalls = map[string]landedCall{
 	},
 }
 
-// run makes the call, runs meanwhile on another machine once the change has landed,
-// and then kills the worker or resets the connection.
-func (c landedCall) run(t *testing.T, kill bool, meanwhile func(other *Mount)) (*Mount, error) {
+func twoMachines(t *testing.T, hierarchical bool) (m, other *Mount) {
 	here := newBed(t)
 	there := here.Elsewhere()
-	if c.hierarchical {
+	if hierarchical {
 		here.Proxy.ActHierarchical()
 		there.Proxy.ActHierarchical()
 	}
-	if !c.noFile {
-		here.Store.Put("f", "old")
-	}
-	m, other := here.Mount(), there.Mount()
-	m.Write("new", "new")
+	return here.Mount(), there.Mount()
+}
 
+// loseReply makes a call, runs meanwhile once its first request of a kind has landed,
+// and then kills the worker or resets the connection.
+func loseReply(m *Mount, at testbed.Kind, kill bool, call func() error, meanwhile func()) error {
 	landed, resume := make(chan struct{}), make(chan struct{})
-	m.Proxy.Inject(testbed.Rule{Kinds: []testbed.Kind{c.at}, Times: 1, Do: testbed.AfterLanding(func(*testbed.Request) {
+	m.Proxy.Inject(testbed.Rule{Kinds: []testbed.Kind{at}, Times: 1, Do: testbed.AfterLanding(func(*testbed.Request) {
 		close(landed)
 		select {
 		case <-resume:
-		case <-t.Context().Done():
+		case <-m.t.Context().Done():
 		}
 	}, testbed.Reset)})
 	done := make(chan error, 1)
-	go func() { done <- c.call(m) }()
+	go func() { done <- call() }()
 	select {
 	case <-landed:
 	case err := <-done:
-		t.Fatalf("the call ended with no %s request: %v", c.at, err)
+		m.t.Fatalf("the call ended with no %s request: %v", at, err)
 	}
-	meanwhile(other)
+	meanwhile()
 	if kill {
 		m.Supervisor.KillWorker()
 	}
 	close(resume)
-	return m, <-done
+	return <-done
+}
+
+func (c landedCall) run(t *testing.T, kill bool, meanwhile func(other *Mount)) (*Mount, error) {
+	m, other := twoMachines(t, c.hierarchical)
+	if !c.noFile {
+		m.Store.Put("f", "old")
+	}
+	m.Write("new", "new")
+	return m, loseReply(m, c.at, kill, func() error { return c.call(m) }, func() { meanwhile(other) })
+}
+
+func eachLoss(t *testing.T, test func(t *testing.T, kill bool)) {
+	t.Run("lost reply", func(t *testing.T) { test(t, false) })
+	t.Run("killed worker", func(t *testing.T) { test(t, true) })
 }
 
 func eachLandedCall(t *testing.T, test func(t *testing.T, c landedCall, kill bool)) {
 	for name, c := range landedCalls {
-		for fault, kill := range map[string]bool{"lost reply": false, "killed worker": true} {
-			t.Run(name+"/"+fault, func(t *testing.T) { test(t, c, kill) })
-		}
+		t.Run(name, func(t *testing.T) { eachLoss(t, func(t *testing.T, kill bool) { test(t, c, kill) }) })
 	}
 }
 
 func TestCallThatLandedLeavesALaterAppend(t *testing.T) {
 	eachLandedCall(t, func(t *testing.T, c landedCall, kill bool) {
-		m, err := c.run(t, kill, func(other *Mount) {
-			f := other.Open("f", os.O_WRONLY|os.O_APPEND|os.O_CREATE)
-			f.Write(" theirs")
-			f.Close()
-		})
+		m, err := c.run(t, kill, func(other *Mount) { other.Sh(`printf " theirs" >>f`) })
 		check(t, err)
 		want := map[string]string{"f": c.leaves + " theirs"}
 		if !c.renames {
@@ -126,4 +135,91 @@ func TestCallThatMayHaveLandedLeavesAnotherToolsWrite(t *testing.T) {
 			t.Errorf("the call gave %v, want %v", err, want)
 		}
 	})
+}
+
+func renaming(m *Mount, from, to string) func() error {
+	return func() error { return syscall.Rename(m.Path(from), m.Path(to)) }
+}
+
+func TestRenameThatLandedLeavesTheNextFileOfTheOldName(t *testing.T) {
+	for at, hierarchical := range map[testbed.Kind]bool{testbed.Delete: false, testbed.Rename: true} {
+		eachLoss(t, func(t *testing.T, kill bool) {
+			m, other := twoMachines(t, hierarchical)
+			m.Write("log", "first")
+			err := loseReply(m, at, kill, renaming(m, "log", "log.1"), func() {
+				other.Rename("log.1", "archived")
+				other.Write("log", "second")
+			})
+			if hierarchical || kill {
+				wantErr(t, "rename", err, syscall.EIO)
+			} else {
+				check(t, err)
+			}
+			m.Store.WantBlobs(map[string]string{"archived": "first", "log": "second"})
+		})
+	}
+}
+
+// The first rename's copy has the token that the second's will have.
+func TestReplayedRenameIsNotMistakenForAnEarlierOneThatFailed(t *testing.T) {
+	m := mountWith(t, map[string]string{"f": "old", "new": "precious"})
+	m.Proxy.Inject(testbed.Rule{Kinds: []testbed.Kind{testbed.Delete}, Do: testbed.Fail(403, "AuthorizationPermissionMismatch")})
+	wantErr(t, "the first rename", renaming(m, "new", "f")(), syscall.EACCES)
+	m.Proxy.Heal()
+	m.Write("f", "junk")
+
+	gate := holdAt(m, testbed.Rule{Kinds: []testbed.Kind{testbed.Commit}, Times: 1}, false)
+	done := make(chan error, 1)
+	go func() { done <- renaming(m, "new", "f")() }()
+	awaitGate(t, gate)
+	m.Supervisor.KillWorker()
+	check(t, <-done)
+	m.Store.WantBlobs(map[string]string{"f": "precious"})
+}
+
+func TestDirectoryRenameGoesOnAfterAnAppendToItsCopy(t *testing.T) {
+	eachLoss(t, func(t *testing.T, kill bool) {
+		m, other := twoMachines(t, false)
+		m.Store.Put("d/a", "a")
+		check(t, loseReply(m, testbed.Copy, kill, renaming(m, "d", "e"), func() { other.Sh(`printf " theirs" >>e/a`) }))
+		m.Store.WantBlobs(map[string]string{"e/a": "a theirs"})
+		m.WantFile("e/a", "a theirs")
+	})
+}
+
+func TestReplayedDirectoryRenameLeavesALaterFileOfTheOldName(t *testing.T) {
+	m, other := twoMachines(t, false)
+	m.Store.PutAll(map[string]string{"d/a": "a", "d/b": "b"})
+	check(t, loseReply(m, testbed.Batch, true, renaming(m, "d", "e"), func() {
+		time.Sleep(2 * fate.ClockMargin) // only then does a blob's time prove that it came later
+		other.Store.Put("d/later", "later")
+	}))
+	m.Store.WantBlobs(map[string]string{"e/a": "a", "e/b": "b", "d/later": "later"})
+}
+
+func wantStoredMode(m *Mount, name string, want uint32) {
+	m.t.Helper()
+	wantEqual(m.t, "the stored mode", m.Store.Stat(name).Meta["permissions"], fmt.Sprint(syscall.S_IFREG|want))
+}
+
+func TestChmodThatLandedLeavesALaterOne(t *testing.T) {
+	eachLoss(t, func(t *testing.T, kill bool) {
+		m, other := twoMachines(t, false)
+		m.Write("f", "text")
+		err := loseReply(m, testbed.SetMetadata, kill, func() error { return os.Chmod(m.Path("f"), 0o666) }, func() { other.Sh(`chmod 600 f`) })
+		if kill {
+			wantErr(t, "chmod", err, syscall.EIO)
+		} else {
+			check(t, err)
+		}
+		wantStoredMode(m, "f", 0o600)
+	})
+}
+
+func TestChmodFollowsAnotherMachinesChmodOfTheSameVersion(t *testing.T) {
+	m, other := twoMachines(t, false)
+	m.Write("f", "text")
+	other.Sh(`chmod 666 f`)
+	check(t, os.Chmod(m.Path("f"), 0o600))
+	wantStoredMode(m, "f", 0o600)
 }

@@ -1,6 +1,10 @@
 package test
 
-import "testing"
+import (
+	"testing"
+
+	"blobfused/internal/testrun"
+)
 
 // Each tool works on one machine. Its results are checked there, and then
 // through a second supervisor whose cache is empty.

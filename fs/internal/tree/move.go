@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -65,7 +66,8 @@ type DirMove struct {
 	// Before, if set, leaves behind blobs that were written after it: the old name
 	// may have been put to a new use since the rename began.
 	Before time.Time
-	// Moved is told of each blob once it is under the new name only.
+	// Moved is told of each blob once it is under the new name only. to is nil if
+	// someone has already written over it there.
 	Moved func(from, to *azure.Blob)
 }
 
@@ -111,6 +113,7 @@ func (t *Tree) moveBlobs(ctx context.Context, m DirMove, blobs []*azure.Blob) er
 	}
 	// A copy that is cut off may still land, so a failure lets the others finish.
 	copies := make([]*azure.Blob, len(blobs))
+	var overtaken atomic.Bool
 	var group errgroup.Group
 	group.SetLimit(maxCopies)
 	failed, fail := context.WithCancel(ctx)
@@ -121,7 +124,15 @@ func (t *Tree) moveBlobs(ctx context.Context, m DirMove, blobs []*azure.Blob) er
 				return context.Cause(ctx)
 			}
 			// Only the marker replaces anything: that of an empty directory.
-			if copies[i], err = t.copyTo(ctx, b, Inode(b.Name, b), newName(b), azure.Condition{Force: b.Name == m.From}); err != nil {
+			copies[i], err = t.copyTo(ctx, b, Inode(b.Name, b), newName(b), azure.Condition{Force: b.Name == m.From})
+			if _, conflict := errors.AsType[*azure.Conflict](err); conflict {
+				// The new name was empty when the rename began, so a trace of the copy is this rename's.
+				if f, _, _ := t.client.CopyFate(ctx, b, newName(b), nil); f.Landed() {
+					overtaken.Store(true)
+					return nil
+				}
+			}
+			if err != nil {
 				fail()
 			}
 			return err
@@ -142,7 +153,7 @@ func (t *Tree) moveBlobs(ctx context.Context, m DirMove, blobs []*azure.Blob) er
 	if err == nil {
 		return nil
 	}
-	if deleted == 0 && Refused(err) && m.Before.IsZero() && t.undoCopies(ctx, blobs, copies, err) {
+	if deleted == 0 && Refused(err) && m.Before.IsZero() && !overtaken.Load() && t.undoCopies(ctx, blobs, copies, err) {
 		return err
 	}
 	return fmt.Errorf("%w: %w", ErrSplit, err)

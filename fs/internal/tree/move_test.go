@@ -123,9 +123,9 @@ func TestReplayedMoveStoresTheNewNameOnlyWithProofThatItHasNot(t *testing.T) {
 			noError(t, err)
 			old, err := m.client.Stat(t.Context(), "b")
 			noError(t, err)
-			move := FileMove{From: src, Ino: 7, To: "b", Replaces: azure.Condition{ETag: old.ETag, Force: true}, Replayed: true}
+			move := FileMove{From: src, Ino: 7, To: "b", Old: old, Replace: true, Replayed: true}
 			if c.copied {
-				_, err = m.copyTo(t.Context(), src, move.Ino, move.To, move.Replaces)
+				_, err = m.copyTo(t.Context(), src, move.Ino, move.To, azure.Condition{ETag: old.ETag, Replaces: old})
 				noError(t, err)
 			}
 			if c.then != nil {

@@ -18,8 +18,9 @@ type FileMove struct {
 	From *azure.Blob
 	Ino  uint64
 	To   string
-	// Replaces guards To. With Force the rename replaces whatever is there.
-	Replaces azure.Condition
+	Old  *azure.Blob // what To is known to hold, or nil
+	// Replace lets the rename replace whatever To holds.
+	Replace bool
 	// Replayed says that an earlier worker may have done all or part of it.
 	Replayed bool
 }
@@ -50,7 +51,7 @@ func (t *Tree) MoveFile(ctx context.Context, m FileMove) (b *azure.Blob, overtak
 	if err == nil || errors.Is(err, azure.ErrChanged) { // a new file has the old name already
 		return b, overtaken, nil
 	}
-	if m.Replaces.ETag == "" && !overtaken && Refused(err) {
+	if m.Old == nil && !overtaken && Refused(err) {
 		// If someone has written the copy meanwhile, it stays.
 		if undo := t.client.Delete(ctx, m.To, azure.Condition{ETag: b.ETag}); !errors.Is(undo, azure.ErrChanged) {
 			err = errors.Join(err, undo)
@@ -66,7 +67,7 @@ func (t *Tree) earlierMove(ctx context.Context, m FileMove, hierarchical bool) (
 	if hierarchical {
 		f, now, err = t.client.RenameFate(ctx, m.From, m.To)
 	} else {
-		f, now, err = t.client.CopyFate(ctx, m.From, m.To, m.Replaces.ETag)
+		f, now, err = t.client.CopyFate(ctx, m.From, m.To, m.Old)
 	}
 	switch {
 	case err != nil, f == fate.Pending:
@@ -84,7 +85,7 @@ func (t *Tree) storeNewName(ctx context.Context, m FileMove, hierarchical bool) 
 		return nil, err
 	}
 	if hierarchical {
-		if err := t.client.Rename(ctx, src.Name, m.To, m.Replaces.Force); err != nil {
+		if err := t.client.Rename(ctx, src.Name, m.To, m.Replace); err != nil {
 			return nil, err
 		}
 		b, err := t.client.Stat(ctx, m.To)
@@ -93,12 +94,13 @@ func (t *Tree) storeNewName(ctx context.Context, m FileMove, hierarchical bool) 
 		}
 		return b, err
 	}
-	if !m.Replayed {
-		return t.copyTo(ctx, src, m.Ino, m.To, m.Replaces)
+	// An earlier worker's request may land late, so a replay judges a conflict and does not overrule it.
+	cond := azure.Condition{Replaces: m.Old, Force: m.Replace && !m.Replayed}
+	if m.Old != nil {
+		cond.ETag = m.Old.ETag
 	}
-	// The earlier worker's request may land late, so a conflict is judged, not overruled.
-	b, err := t.copyTo(ctx, src, m.Ino, m.To, azure.Condition{ETag: m.Replaces.ETag})
-	if errors.Is(err, azure.ErrChanged) {
+	b, err := t.copyTo(ctx, src, m.Ino, m.To, cond)
+	if m.Replayed && errors.Is(err, azure.ErrChanged) {
 		if b, judged := t.earlierMove(ctx, m, false); b != nil || judged != nil {
 			return b, judged
 		}
@@ -112,13 +114,13 @@ func (t *Tree) storeNewName(ctx context.Context, m FileMove, hierarchical bool) 
 func (t *Tree) movable(ctx context.Context, m FileMove, hierarchical bool) (*azure.Blob, error) {
 	src := m.From
 	young := t.client.Now().Sub(src.Modified) < justWritten && src.Created.IsZero()
-	if young && m.Replaces.ETag == "" && !m.Replayed && !hierarchical && refuseToMove(src) == nil {
+	if young && m.Old == nil && !m.Replayed && !hierarchical && refuseToMove(src) == nil {
 		return src, nil
 	}
 	now, err := t.client.Stat(ctx, src.Name)
 	switch {
 	case errors.Is(err, azure.ErrNotFound), err == nil && now.ETag != src.ETag:
-		return nil, azure.NewConflict(fate.Missed, now, changedBySomeone(src.Name))
+		return nil, changedBySomeone(src.Name)
 	case err != nil || hierarchical:
 		return src, err
 	}
