@@ -47,7 +47,7 @@ test-azure: azurite
 # The long form of every test, with a fresh seed unless one is given.
 chaos: BLOBFUSED_SEED ?= $(shell od -An -N4 -tu4 /dev/urandom | tr -d ' ')
 chaos: build test-tools
-	scripts/as-root env BLOBFUSED_LONG=1 BLOBFUSED_SEED=$(BLOBFUSED_SEED) go test -count=1 -p 1 -timeout 6h $(ARGS) ./...
+	scripts/as-root env BLOBFUSED_LONG=1 BLOBFUSED_SEED=$(BLOBFUSED_SEED) CGO_ENABLED=0 go test -trimpath -vet=off -count=1 -p 1 -timeout 6h $(ARGS) ./...
 
 demo: blobfused azurite
 	scripts/demo

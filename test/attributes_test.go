@@ -200,11 +200,11 @@ func TestForeignMetadataShowsAsExtendedAttributes(t *testing.T) {
 func TestMetadataThatFillsTheLimitStillCommits(t *testing.T) {
 	m := mountWith(t, map[string]string{"file": "text"})
 	path, stored := m.Path("file"), map[string]string{}
-	wantErr(t, "one large value", unix.Setxattr(path, "user.large", make([]byte, 9000), 0), unix.ENOSPC, unix.E2BIG)
+	wantErr(t, "one large value", unix.Setxattr(path, "user.large", make([]byte, 9000), 0), unix.ENOSPC)
 	for i := 0; ; i++ {
 		key, value := fmt.Sprint("user.key", i), strings.Repeat("v", 200)
 		if err := unix.Setxattr(path, key, []byte(value), 0); err != nil {
-			wantErr(t, "one value too many", err, unix.ENOSPC, unix.E2BIG)
+			wantErr(t, "one value too many", err, unix.ENOSPC)
 			break
 		}
 		stored[key] = value
@@ -219,7 +219,7 @@ func TestWhatCannotBeStoredIsRefused(t *testing.T) {
 	m := mountWith(t, map[string]string{"file": "text"})
 	wantErr(t, "a hard link", os.Link(m.Path("file"), m.Path("second")), unix.EPERM)
 	for _, name := range []string{"trusted.a", "security.a"} {
-		wantErr(t, name, unix.Setxattr(m.Path("file"), name, []byte("v"), 0), unix.ENOTSUP, unix.EPERM)
+		wantErr(t, name, unix.Setxattr(m.Path("file"), name, []byte("v"), 0), unix.ENOTSUP)
 	}
 	wantEqual(t, "changes sent", m.Proxy.Counts().Total(testbed.Changes...), 0)
 }

@@ -155,13 +155,9 @@ func TestFallocate(t *testing.T) {
 	check(t, unix.Fallocate(f.FD(), 0, 0, 2*mib))
 	check(t, unix.Fallocate(f.FD(), unix.FALLOC_FL_KEEP_SIZE, 0, 3*mib))
 	want := data + zeros(mib)
-	// These two may be refused, but must not pretend.
 	for off, mode := range map[int]uint32{1000: unix.FALLOC_FL_PUNCH_HOLE | unix.FALLOC_FL_KEEP_SIZE, 50_000: unix.FALLOC_FL_ZERO_RANGE} {
-		if err := unix.Fallocate(f.FD(), mode, int64(off), 10_000); err == nil {
-			want = patch(want, off, zeros(10_000))
-		} else {
-			wantErr(t, "fallocate", err, unix.EOPNOTSUPP)
-		}
+		check(t, unix.Fallocate(f.FD(), mode, int64(off), 10_000))
+		want = patch(want, off, zeros(10_000))
 	}
 	wantText(t, "the open file", f.ReadAll(), want)
 	f.Close()

@@ -148,7 +148,7 @@ func TestFullDiskNeverReplacesAGoodBlob(t *testing.T) {
 	// Like many programs, this one carries on regardless once there is room.
 	check(t, os.Remove(filler))
 	_, _ = f.Raw.WriteString("the end")
-	wantErr(t, "close", f.Raw.Close(), syscall.ENOSPC, syscall.EIO)
+	wantErr(t, "close", f.Raw.Close(), syscall.ENOSPC)
 	m.WantFile("file", "good")
 	m.Remount()
 	m.Store.WantBlob("file", "good")
@@ -190,7 +190,7 @@ func TestDraftLargerThanTheCacheFailsIfItsBlocksAreLost(t *testing.T) {
 	f := m.Create("file")
 	f.Write(noise(1, 20*mib))
 	m.Service.LoseStagedBlocks()
-	wantErr(t, "close", f.Raw.Close(), syscall.EIO, syscall.ENOSPC)
+	wantErr(t, "close", f.Raw.Close(), syscall.EIO)
 	m.WantFile("file", "good")
 	m.Remount()
 	m.Store.WantBlob("file", "good")

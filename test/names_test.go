@@ -55,7 +55,7 @@ func TestNamesThatAreNotTextWorkOrAreRefused(t *testing.T) {
 	stored := map[string]bool{}
 	for _, name := range []string{"latin\xe9", "latin\xe8", "c1\u0085"} {
 		if err := os.WriteFile(m.Path(name), []byte(name), 0o644); err != nil {
-			wantErr(t, "creating "+name, err, syscall.EINVAL, syscall.EILSEQ)
+			wantErr(t, "creating "+name, err, syscall.EINVAL)
 		} else {
 			stored[name] = true
 		}

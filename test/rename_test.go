@@ -103,7 +103,7 @@ func TestRenameFlagsAndErrors(t *testing.T) {
 		return unix.Renameat2(unix.AT_FDCWD, m.Path(from), unix.AT_FDCWD, m.Path(to), flags)
 	}
 	wantErr(t, "NOREPLACE", rename("a", "b", unix.RENAME_NOREPLACE), unix.EEXIST)
-	wantErr(t, "EXCHANGE", rename("a", "b", unix.RENAME_EXCHANGE), unix.EINVAL, unix.ENOTSUP)
+	wantErr(t, "EXCHANGE", rename("a", "b", unix.RENAME_EXCHANGE), unix.EINVAL)
 	wantErr(t, "onto a full directory", rename("tree", "full", 0), unix.ENOTEMPTY)
 	m.WantNoFile("theirs")
 	m.Store.Put("theirs", "T")
