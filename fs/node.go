@@ -94,6 +94,13 @@ func (m *nodeTable) blobNameLocked(n *node) string {
 		return m.rootName()
 	case ok:
 		return name
+	}
+	return storedName(n)
+}
+
+// storedName returns the blob that a file's bytes are in or are going to, whatever its path.
+func storedName(n *node) string {
+	switch {
 	case n.Live.file != nil:
 		return n.Live.file.draft.State().Name
 	case n.Blob != nil:

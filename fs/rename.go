@@ -131,13 +131,11 @@ func (r *rename) moveFile() (changes []storedChange, err error) {
 	n := r.source
 	done := false
 	r.locked(func() {
-		if n.Live.file == nil {
-			return
-		}
 		// An earlier worker may have told the draft's journal, and not the inode table.
-		if done = n.Live.file.draft.State().Name == r.to; done {
+		// The draft may have been stored under the new name since.
+		if done = r.replayed() && storedName(n) == r.to; done {
 			r.logFault(r.relinkLocked())
-		} else {
+		} else if n.Live.file != nil {
 			err = r.holdDraftLocked(n)
 		}
 	})

@@ -6,6 +6,9 @@ import (
 	"os"
 	"testing"
 
+	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"blobfused/fs/internal/inode"
 	"blobfused/internal/testbed"
 )
 
@@ -94,4 +97,31 @@ func TestNextSupervisorStoresClosedFilesAndKeepsOpenOnes(t *testing.T) {
 	noError(t, next.drain())
 	next.want(blobs{"closed": "closed"})
 	next.wantKept(blobs{"open": "half"})
+}
+
+// The worker dies when the draft's journal has the new name, and the inode table has not.
+func TestReplayedRenameOfAPendingFileStoresItOnce(t *testing.T) {
+	k := mountWith(t, blobs{"f": "old"}, writeBack)
+	k.proxy.Inject(testbed.Rule{Kinds: testbed.Changes, Do: testbed.Stall})
+	k.wantFile("f", "old")
+	k.save("tmp", replacing, "new")
+	table, err := os.ReadFile(k.table)
+	noError(t, err)
+	noError(t, k.rename("tmp", "f", 0))
+	k.kill(k)
+	noError(t, os.WriteFile(k.table, table, 0o600))
+
+	stores := k.requests(func() {
+		k.startWorker()
+		k.options.Resumed = true
+		k.serve(k)
+		noError(t, k.send(inode.RootID, func(fs fuse.RawFileSystem, h fuse.InHeader) fuse.Status {
+			h.Unique |= replayedBit
+			return fs.Rename(nil, &fuse.RenameIn{InHeader: h, Newdir: inode.RootID}, "tmp", "f")
+		}))
+		k.wantFile("f", "new")
+		noError(t, k.drain())
+	}, testbed.Changes...)
+	wantSame(t, "the changes sent", stores, 1)
+	k.want(blobs{"f": "new"})
 }
