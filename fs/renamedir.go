@@ -153,15 +153,12 @@ func (r *rename) moveBlobs(known, moved map[string]*azure.Blob) error {
 			return err
 		}
 	}
-	move := tree.DirMove{From: r.from, To: r.to, Moved: func(from, to *azure.Blob) {
+	// Even a replay moves blobs of any age: the new worker may have just stored a pending file there.
+	err := r.tree.MoveDir(r, tree.DirMove{From: r.from, To: r.to, Moved: func(from, to *azure.Blob) {
 		if from.Name == r.from || sameVersion(known[from.Name], from) {
 			moved[from.Name] = to
 		}
-	}}
-	if _, _, began := journal.Describe(); begun && r.replayed() {
-		move.Before = began.Add(fate.ClockMargin)
-	}
-	err := r.tree.MoveDir(r, move)
+	}})
 	if err == nil && r.replayed() {
 		err = r.findMoved(known, moved)
 	}

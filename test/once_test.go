@@ -6,9 +6,7 @@ import (
 	"os"
 	"syscall"
 	"testing"
-	"time"
 
-	"blobfused/internal/fate"
 	"blobfused/internal/testbed"
 )
 
@@ -185,16 +183,6 @@ func TestDirectoryRenameGoesOnAfterAnAppendToItsCopy(t *testing.T) {
 		m.Store.WantBlobs(map[string]string{"e/a": "a theirs"})
 		m.WantFile("e/a", "a theirs")
 	})
-}
-
-func TestReplayedDirectoryRenameLeavesALaterFileOfTheOldName(t *testing.T) {
-	m, other := twoMachines(t, false)
-	m.Store.PutAll(map[string]string{"d/a": "a", "d/b": "b"})
-	check(t, loseReply(m, testbed.Batch, true, renaming(m, "d", "e"), func() {
-		time.Sleep(2 * fate.ClockMargin) // only then does a blob's time prove that it came later
-		other.Store.Put("d/later", "later")
-	}))
-	m.Store.WantBlobs(map[string]string{"e/a": "a", "e/b": "b", "d/later": "later"})
 }
 
 func wantStoredMode(m *Mount, name string, want uint32) {
