@@ -162,6 +162,8 @@ func TestChaos(t *testing.T) {
 	s.MayRestart = true
 	in := installFor(s)
 	b := a.OtherContainer()
+	forbidLateChanges(a)
+	forbidLateChanges(b)
 	big := noise(1, 24*mib)
 	a.Store.Put("big", big)
 	mounts := []*Mount{a.Mount(), a.Mount(), b.Mount("--write-back"), a.Mount("-o", "ro")}

@@ -55,6 +55,7 @@ func runModels(t *testing.T, series uint64, disturb func(*model), flags ...strin
 		seed := first + i
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			b := newBed(t)
+			forbidLateChanges(b)
 			m := &model{t: t, random: rand.New(rand.NewPCG(seed, series)), mounts: [2]*Mount{b.Mount(flags...), b.Mount(flags...)}}
 			m.real.root, m.local.root = m.mounts[0].Dir, tempDir(t)
 			defer func() {
