@@ -2,6 +2,7 @@ package fs
 
 import (
 	"context"
+	"slices"
 	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -142,6 +143,33 @@ func (c *call) uploadClosed(n *node, file *draftState) error {
 // as from a worker that died. That could land after the file is removed or renamed,
 // and bring it back. Committing again first makes the late request fail its condition.
 func inDoubt(_ *node, st cache.State) bool { return st.Tried && st.Closed }
+
+// claimStored runs store and then claim, whose nodes the call will remove or rename.
+// To get its turn, a claim may cancel an upload and so put that commit in doubt. Then both run again.
+func (c *call) claimStored(store func() error, claim func() (nodes []*node, release func(), err error)) (release func(), err error) {
+	for first := true; ; first = false {
+		if err := store(); err != nil {
+			return nil, err
+		}
+		nodes, release, err := claim()
+		if err != nil || !first || !slices.ContainsFunc(nodes, c.holdsDoubt) {
+			return release, err
+		}
+		release()
+	}
+}
+
+// holdsDoubt reports whether a file at or below top, which may be nil, is in doubt.
+func (c *call) holdsDoubt(top *node) (doubt bool) {
+	c.locked(func() {
+		if top != nil && len(c.drafted) > 0 {
+			walkLocked(top, "", func(n *node, _ string) {
+				doubt = doubt || n.Live.file != nil && inDoubt(n, n.Live.file.draft.State())
+			})
+		}
+	})
+	return doubt
+}
 
 // storeFirst commits the files at or below a name that pick chooses.
 func (c *call) storeFirst(dir uint64, segment string, pick func(*node, cache.State) bool) error {

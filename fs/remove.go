@@ -27,16 +27,19 @@ func (c *call) remove(name string, kind claimKind, erase func(*node) error) erro
 	if err = cmp.Or(c.writable(), err); err != nil {
 		return err
 	}
-	if err := c.storeFirst(c.header.NodeId, segment, inDoubt); err != nil {
-		return err
-	}
-	dir, release, err := c.claimChild(kind, segment)
+	var dir, n *node
+	store := func() error { return c.storeFirst(c.header.NodeId, segment, inDoubt) }
+	release, err := c.claimStored(store, func() (_ []*node, release func(), err error) {
+		if dir, release, err = c.claimChild(kind, segment); err == nil {
+			c.locked(func() { n = dir.Child(segment) })
+		}
+		return []*node{n}, release, err
+	})
 	if err != nil {
 		return err
 	}
 	defer release()
-	var n *node
-	if c.locked(func() { n = dir.Child(segment) }); n == nil {
+	if n == nil {
 		return c.missingNode()
 	}
 	if err := erase(n); err != nil {

@@ -38,18 +38,19 @@ func (o ops) Rename(interrupt <-chan struct{}, in *fuse.RenameIn, oldName, newNa
 		if err := cmp.Or(c.writable(), fromErr, toErr); err != nil {
 			return err
 		}
-		if err := c.storeBeforeRename(fromSegment, in.Newdir, toSegment); err != nil {
-			return err
-		}
 		r := &rename{call: c, toSegment: toSegment, replace: in.Flags == 0}
-		_, release, err := c.claim(c, claim{kind: moving}, func() ([]string, error) {
-			r.fromDir, r.from, fromErr = c.childNameLocked(in.NodeId, fromSegment)
-			r.toDir, r.to, toErr = c.childNameLocked(in.Newdir, toSegment)
-			if err := cmp.Or(fromErr, toErr); err != nil {
-				return nil, err
-			}
-			r.source, r.victim = r.fromDir.Child(fromSegment), r.toDir.Child(toSegment)
-			return []string{r.from, r.to}, nil
+		store := func() error { return c.storeBeforeRename(fromSegment, in.Newdir, toSegment) }
+		release, err := c.claimStored(store, func() ([]*node, func(), error) {
+			_, release, err := c.claim(c, claim{kind: moving}, func() ([]string, error) {
+				r.fromDir, r.from, fromErr = c.childNameLocked(in.NodeId, fromSegment)
+				r.toDir, r.to, toErr = c.childNameLocked(in.Newdir, toSegment)
+				if err := cmp.Or(fromErr, toErr); err != nil {
+					return nil, err
+				}
+				r.source, r.victim = r.fromDir.Child(fromSegment), r.toDir.Child(toSegment)
+				return []string{r.from, r.to}, nil
+			})
+			return []*node{r.source, r.victim}, release, err
 		})
 		if err != nil {
 			return err

@@ -1,0 +1,60 @@
+package fs
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"testing"
+
+	"blobfused/internal/testbed"
+)
+
+// A call that waits behind a background upload has it cancelled if storage falls silent.
+// The commit that was on its way must not be able to land after the call.
+func TestUploadThatACallCancelsCannotLandLater(t *testing.T) {
+	for name, c := range map[string]struct {
+		call    func(*fakeKernel) error
+		commits int // the cancelled one, its repeat, and a rename's own
+		want    blobs
+	}{
+		"rename": {func(k *fakeKernel) error { return k.rename("tmp", "f", 0) }, 3, blobs{"f": "last"}},
+		"unlink": {func(k *fakeKernel) error { return k.remove("f") }, 2, blobs{"tmp": "last"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			k := mountWith(t, blobs{"f": "old", "tmp": "last"}, writeBack)
+			_, err := k.stat("tmp")
+			noError(t, err)
+			staging, late := testbed.NewGate(), make(chan func() int, 1)
+			k.proxy.Inject(testbed.Rule{Kinds: []testbed.Kind{testbed.PutBlock}, Do: staging.Hold})
+			k.proxy.Inject(testbed.Rule{Kinds: []testbed.Kind{testbed.Commit}, Times: 1, Do: func(_ http.ResponseWriter, r *testbed.Request, next http.Handler) {
+				body, _ := io.ReadAll(r.Body) // a short one fails the test below
+				k.proxy.BlackHole()
+				<-r.Context().Done()
+				k.proxy.Heal()
+				late <- func() int {
+					reply, again := httptest.NewRecorder(), r.WithContext(context.Background())
+					again.Body = io.NopCloser(bytes.NewReader(body))
+					next.ServeHTTP(reply, again)
+					return reply.Code
+				}
+			}})
+			k.save("f", replacing, lines(9<<20))
+			waitFor(t, "the upload's claim", func() bool { return k.mount.claims.busy("f") })
+			done := make(chan error, 1)
+			go func() { done <- c.call(k) }()
+			waitFor(t, "the call to wait", func() bool {
+				k.mount.claims.mu.Lock()
+				defer k.mount.claims.mu.Unlock()
+				return len(k.mount.claims.queue) > 1
+			})
+			staging.Open()
+			noError(t, <-done)
+			wantSame(t, "the commits", k.proxy.Counts().Total(testbed.Commit), c.commits)
+			wantSame(t, "the answer to the late one", (<-late)(), http.StatusPreconditionFailed)
+			noError(t, k.drain())
+			k.want(c.want)
+		})
+	}
+}
