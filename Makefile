@@ -33,7 +33,7 @@ api:
 # ./test runs alone, as it holds the product to its deadlines. It builds blobfused with
 # the race detector; its own code is built like the release, which shares the build cache.
 # SLOW=1 adds the tests marked with testrun.Slow, and the second run in a pid namespace.
-test: SLOW ?= $(if $(ARGS),1,0)
+test: SLOW ?= $(if $(findstring -run,$(ARGS)),1,0)
 test: build test-tools
 	scripts/as-root env BLOBFUSED_SLOW=$(SLOW) go test -race -vet=off -count=1 -p 4 -timeout 30m $(ARGS) $$(go list ./... | grep -vx blobfused/test)
 	scripts/as-root env BLOBFUSED_SLOW=$(SLOW) CGO_ENABLED=0 go test -trimpath -vet=off -count=1 -timeout 60m $(ARGS) ./test

@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
+	"strings"
 
 	"blobfused/azure/internal/format"
 	"blobfused/azure/internal/wire"
@@ -42,10 +43,12 @@ type Condition struct {
 // Token returns the token of the write that made b, if one of ours did.
 func (b *Blob) Token() string { return b.Meta.value(format.KeyToken) }
 
-// Follows reports whether b was made from old by Copy or SetMetadata.
-func (b *Blob) Follows(old *Blob) bool { return b.Size == old.Size && b.Token() == old.successor() }
+// Follows reports whether b was made from old by a copy or a change of metadata.
+func (b *Blob) Follows(old *Blob) bool {
+	return b.Size == old.Size && strings.HasPrefix(b.Token(), old.successor())
+}
 
-// successor is the token of a blob that is made from b by Copy or SetMetadata.
+// successor begins the token of a blob that is made from b by a copy or a change of metadata.
 func (b *Blob) successor() string {
 	sum := sha256.Sum256([]byte(b.ETag + "\x00" + b.Name))
 	return hex.EncodeToString(sum[:12])

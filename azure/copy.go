@@ -63,7 +63,10 @@ func (c *Client) CopyFate(ctx context.Context, src *Blob, dst string, replaces *
 		return fate.Unknown, nil, nil
 	case now.unfinished() && now.Token() == src.successor():
 		b, err := c.awaitCopy(ctx, now)
-		return fate.Current, b, err
+		if err != nil {
+			return fate.Unknown, nil, err
+		}
+		return fate.Current, b, nil
 	}
 	// No copy of src can have been sent before src was written.
 	f, err := c.Fate(ctx, fate.Attempt{Name: dst, Token: src.successor(), Sent: src.Modified, Size: src.Size, MD5: src.MD5}, now.Blob)

@@ -3,9 +3,10 @@ package azure
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"encoding/base64"
+	"encoding/hex"
 	"io"
-	"slices"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/streaming"
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/blob"
@@ -13,7 +14,6 @@ import (
 
 	"blobfused/azure/internal/format"
 	"blobfused/azure/internal/wire"
-	"blobfused/internal/fate"
 )
 
 // Put stores a whole blob in one request, with its MD5. body's own error is
@@ -52,12 +52,23 @@ func (w *write) put(ctx context.Context, body io.ReaderAt) (*Blob, error) {
 	}})
 }
 
-// SetMetadata replaces the metadata of exactly that version. The result Follows b.
-// On a hierarchical account a new mode also becomes the path's real one.
+// SetMetadata is ChangeMetadata with no ID, and so takes any other such change of b for its own.
 func (c *Client) SetMetadata(ctx context.Context, b *Blob, m Metadata) (*Blob, error) {
+	return c.setMetadata(ctx, b, m, b.successor())
+}
+
+// ChangeMetadata replaces the metadata of exactly that version. The result Follows b.
+// id tells this change from another writer's, and must be the same if it is made again.
+// On a hierarchical account a new mode also becomes the path's real one.
+func (c *Client) ChangeMetadata(ctx context.Context, b *Blob, m Metadata, id string) (*Blob, error) {
+	sum := sha256.Sum256([]byte(id))
+	return c.setMetadata(ctx, b, m, b.successor()+hex.EncodeToString(sum[:4]))
+}
+
+func (c *Client) setMetadata(ctx context.Context, b *Blob, m Metadata, token string) (*Blob, error) {
 	p := b.Props
 	p.Meta = m
-	w, err := c.newWrite(b.Name, b.Size, p, Condition{ETag: b.ETag, Token: b.successor(), Replaces: b})
+	w, err := c.newWrite(b.Name, b.Size, p, Condition{ETag: b.ETag, Token: token, Replaces: b})
 	if err != nil {
 		return nil, err
 	}
@@ -79,17 +90,7 @@ func (c *Client) SetMetadata(ctx context.Context, b *Blob, m Metadata) (*Blob, e
 	if err != nil {
 		return nil, err
 	}
-	// Every change of one version's metadata has the same token, so it may have been another machine's.
-	if !sameMetadata(changed.Meta, w.want.Meta) {
-		return nil, &Conflict{Fate: fate.Missed, Current: changed, cause: &wire.Failure{Kind: ErrChanged, What: wire.Describe("write", b.Name)}}
-	}
 	return c.applyMode(b, changed), nil
-}
-
-// sameMetadata leaves out the key that a hierarchical account sets itself.
-func sameMetadata(a, b Metadata) bool {
-	a, b = a.without(format.KeyFolder), b.without(format.KeyFolder)
-	return len(a) == len(b) && !slices.ContainsFunc(a, func(p Pair) bool { return b.value(p.Key) != p.Value })
 }
 
 // sendable returns p as the service will store it, with the token.

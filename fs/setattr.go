@@ -113,7 +113,7 @@ func (c *call) changeMeta(n *node, change func(azure.Metadata) (azure.Metadata, 
 	}
 	var b *azure.Blob
 	if was != nil {
-		b, err = c.client.SetMetadata(c, was, meta)
+		b, err = c.client.ChangeMetadata(c, was, meta, c.token())
 	} else { // a directory without a marker
 		b, err = c.client.Put(c, name, nil, 0, azure.Props{Meta: meta}, azure.Condition{Token: c.token()})
 	}

@@ -7,6 +7,8 @@ import (
 	"syscall"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"blobfused/internal/testbed"
 )
 
@@ -210,4 +212,14 @@ func TestChmodFollowsAnotherMachinesChmodOfTheSameVersion(t *testing.T) {
 	other.Sh(`chmod 666 f`)
 	check(t, os.Chmod(m.Path("f"), 0o600))
 	wantStoredMode(m, "f", 0o600)
+}
+
+// The replay works out another time, and must still know the first run's change for its own.
+func TestTouchThatLandedSurvivesAWorkerKill(t *testing.T) {
+	m := mountWith(t, map[string]string{"f": "text"})
+	touch := func() error { return unix.UtimesNano(m.Path("f"), nil) }
+	check(t, loseReply(m, testbed.SetMetadata, true, touch, func() {}))
+	if m.Store.Stat("f").Meta["modtime"] == "" {
+		t.Errorf("no time is stored: %v", m.Store.Stat("f").Meta)
+	}
 }

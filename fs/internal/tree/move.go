@@ -127,7 +127,7 @@ func (t *Tree) moveBlobs(ctx context.Context, m DirMove, blobs []*azure.Blob) er
 			copies[i], err = t.copyTo(ctx, b, Inode(b.Name, b), newName(b), azure.Condition{Force: b.Name == m.From})
 			if _, conflict := errors.AsType[*azure.Conflict](err); conflict {
 				// The new name was empty when the rename began, so a trace of the copy is this rename's.
-				if f, _, _ := t.client.CopyFate(ctx, b, newName(b), nil); f.Landed() {
+				if f, _, err := t.client.CopyFate(ctx, b, newName(b), nil); err == nil && f.Landed() {
 					overtaken.Store(true)
 					return nil
 				}
