@@ -151,7 +151,13 @@ func (s *Store) evict(g *segment, survives func(occupant) bool) {
 	}
 	if worthCopying {
 		err := s.copyForward(survivors)
-		if err == nil || !slices.ContainsFunc(survivors, func(o occupant) bool { return o.kept }) {
+		kept := slices.ContainsFunc(survivors, func(o occupant) bool { return o.kept })
+		if err == nil && kept {
+			// Or a kill would leave the index naming the deleted segment. A full disk can
+			// fail this, and needs the room all the more.
+			_ = s.currentIndex().Commit()
+		}
+		if err == nil || !kept {
 			s.remove(g)
 			return
 		}

@@ -160,6 +160,17 @@ func (r *rig) pin(path Path, blobs ...blob) {
 	must(r.t, hold.Pin(r.t.Context(), path))
 }
 
+func TestPinnedFileOutlastsAKillJustAfterItWasCopiedForward(t *testing.T) {
+	r := newRig(t, 64*mib)
+	pinned, other := newBlob("pinned", "1", 1000), newBlob("other", "1", 50_000)
+	r.put(other, pinned)
+	r.pin("pinned", pinned)
+	r.EvictTo(0)
+	r.want(other, 0)
+	r.kill(func() {})
+	r.want(pinned, pinned.Size)
+}
+
 func TestSmallFilesShareFewSegmentsAndOutlastARestart(t *testing.T) {
 	r := newRig(t, 64*mib)
 	var blobs []blob
