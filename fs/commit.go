@@ -2,6 +2,7 @@ package fs
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"syscall"
 
@@ -190,7 +191,10 @@ func (c *call) storeFirst(dir uint64, segment string, pick func(*node, cache.Sta
 		}
 	})
 	for n, when := range occasions {
-		if err := c.awaitUpload(n, when, false); err != nil {
+		if err := c.awaitUpload(n, when, false); errors.Is(err, cache.ErrExists) {
+			c.report("upload", c.name, err)
+			return syscall.ESTALE // the name is someone else's file, which the kernel now looks up
+		} else if err != nil {
 			return err
 		}
 	}

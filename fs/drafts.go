@@ -130,6 +130,10 @@ func (d *drafts) refuseLocked(n *node, cause error, deferred bool) {
 	n.Failure = errnoOf(cause)
 	if deferred {
 		_ = d.table.SwapDeferredError(n.Failure) // the latest stands for all
+		// Whoever made the file has left. To any other call it has been replaced.
+		if n.Failure == syscall.EEXIST {
+			n.Failure = syscall.ESTALE
+		}
 	}
 	d.supersedeLocked(n)
 	if !deferred && n.Live.file.draft.State().Size == 0 { // such as a lock file that lost its race

@@ -3,9 +3,13 @@ package fs
 import (
 	"bytes"
 	"context"
+	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"syscall"
 	"testing"
 
 	"blobfused/internal/testbed"
@@ -44,11 +48,7 @@ func TestUploadThatACallCancelsCannotLandLater(t *testing.T) {
 			waitFor(t, "the upload's claim", func() bool { return k.mount.claims.busy("f") })
 			done := make(chan error, 1)
 			go func() { done <- c.call(k) }()
-			waitFor(t, "the call to wait", func() bool {
-				k.mount.claims.mu.Lock()
-				defer k.mount.claims.mu.Unlock()
-				return len(k.mount.claims.queue) > 1
-			})
+			waitFor(t, "the call to wait", func() bool { return k.claimCount() > 1 })
 			staging.Open()
 			noError(t, <-done)
 			wantSame(t, "the commits", k.proxy.Counts().Total(testbed.Commit), c.commits)
@@ -57,4 +57,42 @@ func TestUploadThatACallCancelsCannotLandLater(t *testing.T) {
 			k.want(c.want)
 		})
 	}
+}
+
+// EEXIST is for whoever made the file, which with write-back means the mount's next fsync.
+func TestLateRefusalOfAnExclusiveFileIsStaleToOtherCalls(t *testing.T) {
+	for name, call := range map[string]func(*fakeKernel, *openFile) error{
+		"unlink": func(k *fakeKernel, _ *openFile) error { return k.remove("f") },
+		"write": func(k *fakeKernel, f *openFile) error {
+			waitFor(k.t, "the refusal", func() bool { return len(k.kept()) > 0 })
+			if err := f.writeAt("more", 4); !errors.Is(err, syscall.ESTALE) {
+				return fmt.Errorf("the write gave %v", err) //nolint:errorlint // it may be nil
+			}
+			return nil
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			k := mountWith(t, nil, writeBack)
+			gate := testbed.NewGate()
+			k.proxy.Inject(testbed.Rule{Kinds: []testbed.Kind{testbed.Put}, Do: gate.Hold})
+			k.save("f", os.O_WRONLY|os.O_CREATE|os.O_EXCL, "ours")
+			<-gate.Arrived()
+			f := k.open("f", os.O_WRONLY)
+			k.put("f", "theirs")
+			done := make(chan error, 1)
+			go func() { done <- call(k, f) }()
+			if name == "unlink" {
+				waitFor(t, "the unlink to wait", func() bool { return k.claimCount() > 1 })
+			}
+			gate.Open()
+			noError(t, <-done)
+			k.wantKept(blobs{"f": "ours"})
+		})
+	}
+}
+
+func (k *fakeKernel) claimCount() int {
+	k.mount.claims.mu.Lock()
+	defer k.mount.claims.mu.Unlock()
+	return len(k.mount.claims.queue)
 }
