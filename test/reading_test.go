@@ -168,7 +168,12 @@ func TestStridedChunksOfHDF5AreFetchedTogether(t *testing.T) {
 func TestMappedFileCostsAtMostARequestForEachMiB(t *testing.T) {
 	const piece = 2 * mib
 	data := noise(4, sized(48, 512)*mib)
-	m := mountPlain(t, map[string]string{"model": data})
+	b := newPlainBed(t)
+	// Blocks skip a disk that is a quarter of memory-mb behind, and may then be
+	// downloaded again. With this much memory, a busy disk cannot change the counts.
+	b.Supervisor.Configure(fmt.Sprintf("memory-mb: %d\n", 5*len(data)/mib))
+	b.Store.Put("model", data)
+	m := b.Mount()
 	got := m.spend(func() {
 		// Another process takes the faults, so that a slow one cannot stop this runtime.
 		order := strings.Fields(strings.Trim(fmt.Sprint(randomOrder(t, len(data)/piece)), "[]"))
