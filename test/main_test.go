@@ -183,15 +183,14 @@ type ownAzurite struct {
 	started time.Time
 }
 
-// ready starts a new Azurite if there is none, or before the old one collects its
-// garbage during a test. It does that every ten minutes, and may then be deaf for one.
+// ready starts a new Azurite if there is none, or to be rid of the old one's garbage.
 func (a *ownAzurite) ready() error {
-	if a.Azurite != nil && time.Since(a.started) < sized(8*time.Minute, 4*time.Minute) {
+	if a.Azurite != nil && time.Since(a.started) < 8*time.Minute {
 		return nil
 	}
 	a.close()
 	a.started = time.Now()
-	server, err := testbed.StartAzurite(testbed.AzuriteOptions{OnDisk: long})
+	server, err := testbed.StartAzurite(testbed.AzuriteOptions{OnDisk: long, KeepGarbage: true})
 	if err == nil {
 		a.Azurite = server
 	}

@@ -43,10 +43,21 @@ var (
 // startTimeout allows for Node loading its modules on a busy machine.
 const startTimeout = 2 * time.Minute
 
+// keepGarbage runs before Azurite, which has no option for the interval of its garbage collector.
+const keepGarbage = `
+const program = require("fs").realpathSync(process.argv[1]);
+const constants = require(require("path").join(program, "../utils/constants"));
+if (!constants.DEFAULT_GC_INTERVAL_MS) throw new Error("this Azurite has no DEFAULT_GC_INTERVAL_MS");
+constants.DEFAULT_GC_INTERVAL_MS = 24 * 60 * 60 * 1000;
+`
+
 // AzuriteOptions' zero value serves plain HTTP from memory.
 type AzuriteOptions struct {
 	OAuth  bool // serve TLS, and accept bearer tokens
 	OnDisk bool // keep blobs in a temporary folder, for more data than memory holds
+	// KeepGarbage stops Azurite from freeing the bytes of replaced and deleted blobs. It
+	// does that every ten minutes, and may then answer nothing for one.
+	KeepGarbage bool
 }
 
 // Azurite is a running emulator. Another process may use it by filling in the
@@ -96,6 +107,13 @@ func StartAzurite(o AzuriteOptions) (_ *Azurite, err error) {
 		}
 		args = append(args, "--oauth", "basic", "--cert", cert, "--key", key)
 		env = append(env, "NODE_EXTRA_CA_CERTS="+cert)
+	}
+	if o.KeepGarbage {
+		script := filepath.Join(a.dir, "keep-garbage.js")
+		if err := os.WriteFile(script, []byte(keepGarbage), 0o600); err != nil {
+			return nil, err
+		}
+		env = append(env, fmt.Sprintf("NODE_OPTIONS=--require %q", script))
 	}
 	cmd := exec.Command(program, args...)
 	cmd.Dir, cmd.Env = a.dir, env
