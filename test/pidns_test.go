@@ -26,7 +26,7 @@ var (
 	// The long form takes every test but those that are about the supervisor's own
 	// processes, its installation or its costs. What /proc says may save requests.
 	notFileSemantics = regexp.MustCompile(
-		`^(budget|compat|csi|docs|doctor|flex|growth|identity|mounts|release|supervisor|takeover|upgrade)\w*:`)
+		`^(budget|compat|csi|docs|doctor|flex|growth|identity|mounts|price|release|supervisor|takeover|upgrade)\w*:`)
 	// The usual form takes those in which it can matter who the caller is: opens
 	// that race or follow a change, closes, and signals.
 	dependsOnCaller = regexp.MustCompile(

@@ -84,7 +84,11 @@ func TestWriteCacheStoresTheMtimeThatStatShows(t *testing.T) {
 		check(t, os.Chtimes(m.Path("dated"), time.Time{}, time.Unix(1e9, 5)))
 		f.Close()
 	})
-	wantEqual(t, "uploads", got.Total(testbed.Put), 4)
+	uploads := 4
+	if *pidns { // the shell closes a duplicate before it writes, which stores the new file empty
+		uploads++
+	}
+	wantEqual(t, "uploads", got.Total(testbed.Put), uploads)
 	wantEqual(t, "changes of metadata", got.Total(testbed.SetMetadata), 0)
 	wantEqual(t, "the mtime that was set", m.Stat("dated").Mtim, syscall.Timespec{Sec: 1e9, Nsec: 5})
 	if m.Stat("appended").Mtim == before {
