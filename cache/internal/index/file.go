@@ -42,6 +42,7 @@ type file struct {
 	mu     sync.Mutex
 	db     *bolt.DB // nil before the first commit, while parked, and after close
 	handle *os.File
+	tree   *tree // of db's last commit; nil if the bucket is so small that it has no page of its own
 	parked bool
 	used   bool // since the timer last fired
 	timer  *time.Timer
@@ -119,6 +120,27 @@ func checkLength(db *bolt.DB, handle *os.File) error {
 func (f *file) attachLocked(db *bolt.DB, handle *os.File) {
 	f.db, f.handle, f.timer = db, handle, time.AfterFunc(parkAfter, f.park)
 	f.measureLocked()
+	f.renewTreeLocked()
+}
+
+// renewTreeLocked follows every change of db and every commit. Call the function that it
+// returns before the next commit, and before closing the file: it waits for the old tree's readers.
+func (f *file) renewTreeLocked() (wait func()) {
+	old := f.tree
+	if f.tree = nil; f.db != nil && f.damage == nil {
+		f.damage = guard(func() {
+			_ = f.db.View(func(tx *bolt.Tx) error { // without a tree, get asks bbolt
+				if b := tx.Bucket(bucketName); b != nil && b.Root() != 0 {
+					f.tree = &tree{read: folder.File(f.handle.Fd()).FillNear, pageSize: f.db.Info().PageSize, root: uint64(b.Root())}
+				}
+				return nil
+			})
+		})
+	}
+	if old == nil {
+		return func() {}
+	}
+	return old.readers.Wait
 }
 
 func (f *file) measureLocked() {
@@ -157,8 +179,10 @@ func (f *file) park() {
 		f.used = false
 		f.timer.Reset(parkAfter)
 	default:
-		_ = f.db.Close() // all that it holds was synced by its commits
+		db := f.db
 		f.db, f.parked = nil, true
+		f.renewTreeLocked()()
+		_ = db.Close() // all that it holds was synced by its commits
 	}
 }
 
@@ -181,33 +205,40 @@ func (f *file) fail(damage error) {
 
 // get returns a key's value, or nil.
 func (f *file) get(key []byte) (value []byte) {
-	f.view(func(b *bolt.Bucket, handle *os.File) {
-		if root := uint64(b.Root()); root != 0 {
-			value = lookup(handle, b.Tx().DB().Info().PageSize, root, key)
-		} else { // the bucket is so small that it has no page of its own
-			value = unseal(key, b.Get(key))
-		}
-	})
+	f.mu.Lock()
+	f.useLocked()
+	t := f.tree
+	if t == nil || f.damage != nil {
+		f.mu.Unlock()
+		f.view(func(b *bolt.Bucket) { value = unseal(key, b.Get(key)) })
+		return value
+	}
+	t.readers.Add(1)
+	f.mu.Unlock()
+	damage := guard(func() { value = t.lookup(key) })
+	t.readers.Done()
+	if damage != nil {
+		f.fail(damage)
+	}
 	return value
 }
 
 // scan calls read with a cursor.
 func (f *file) scan(read func(*bolt.Cursor)) {
-	f.view(func(b *bolt.Bucket, _ *os.File) {
+	f.view(func(b *bolt.Bucket) {
 		read(b.Cursor())
 		f.unmapPages(b.Tx())
 	})
 }
 
 // view calls read, unless the file is missing, empty or damaged.
-func (f *file) view(read func(*bolt.Bucket, *os.File)) {
+func (f *file) view(read func(*bolt.Bucket)) {
 	var tx *bolt.Tx
 	f.mu.Lock()
 	f.useLocked()
 	if f.db != nil && f.damage == nil {
 		f.damage = guard(func() { tx, _ = f.db.Begin(false) })
 	}
-	handle := f.handle // bbolt closes it only after the last transaction
 	f.mu.Unlock()
 	if tx == nil {
 		return
@@ -215,7 +246,7 @@ func (f *file) view(read func(*bolt.Bucket, *os.File)) {
 	damage := guard(func() {
 		defer func() { _ = tx.Rollback() }()
 		if b := tx.Bucket(bucketName); b != nil {
-			read(b, handle)
+			read(b)
 		}
 	})
 	if damage != nil {
@@ -262,7 +293,11 @@ func (f *file) update(write func(*bolt.Bucket) error) (err error) {
 	if damage != nil {
 		f.fail(damage)
 	}
-	_ = f.check() // for the new size
+	f.mu.Lock()
+	f.measureLocked()
+	wait := f.renewTreeLocked()
+	f.mu.Unlock()
+	wait()
 	return errors.Join(damage, err)
 }
 
@@ -275,7 +310,9 @@ func (f *file) close() {
 	if f.timer != nil {
 		f.timer.Stop()
 	}
+	wait := f.renewTreeLocked()
 	f.mu.Unlock()
+	wait()
 	f.size.Store(0)
 	switch {
 	case db == nil:

@@ -154,7 +154,63 @@ func TestPageThatIsItsOwnChildIsDamage(t *testing.T) {
 	page := make([]byte, 4096) // page 0, whose one element leads to page 0
 	native.PutUint16(page[8:], branchFlag)
 	native.PutUint16(page[10:], 1)
-	if err := guard(func() { lookup(bytes.NewReader(page), len(page), 0, []byte("key")) }); err == nil || !strings.Contains(err.Error(), "loop") {
+	looped := &tree{read: func(p []byte, _ int64) error { copy(p, page); return nil }, pageSize: len(page)}
+	if err := guard(func() { looped.lookup([]byte("key")) }); err == nil || !strings.Contains(err.Error(), "loop") {
 		t.Errorf("got %v", err)
 	}
+}
+
+// manyKeys sets enough keys to one value for a tree with branches.
+func manyKeys(value string) Changes {
+	changes := Changes{}
+	for i := range 5000 {
+		changes[fmt.Sprintf("%0100d", i)] = []byte(value)
+	}
+	return changes
+}
+
+func TestLookupReadsOnlyALeafOnceItKnowsTheBranches(t *testing.T) {
+	x, keys := open(t, newFolder(t)), manyKeys("value")
+	x.Apply(keys)
+	must(t, x.Commit())
+	reads, read := 0, x.file.tree.read
+	x.file.tree.read = func(p []byte, off int64) error { reads++; return read(p, off) }
+	for range 2 {
+		reads = 0
+		for key := range keys {
+			x.Get(key)
+		}
+	}
+	if reads != len(keys) {
+		t.Errorf("%d lookups read %d pages", len(keys), reads)
+	}
+}
+
+func TestSlowLookupKeepsItsPagesFromLaterCommits(t *testing.T) {
+	testrun.OnFakeClock(t, func(t *testing.T) {
+		x, key := open(t, newFolder(t)), fmt.Sprintf("%0100d", 1234)
+		x.Apply(manyKeys("first"))
+		must(t, x.Commit())
+		disk, read := make(chan struct{}), x.file.tree.read
+		x.file.tree.read = func(p []byte, off int64) error { <-disk; return read(p, off) }
+		slow := make(chan []byte)
+		go func() { slow <- x.Get(key) }()
+		synctest.Wait()
+		go func() {
+			for _, value := range []string{"later", "again", "still"} {
+				x.Apply(manyKeys(value))
+				_ = x.Commit() // the values show whether it worked
+			}
+		}()
+		synctest.Wait()
+		if got := string(x.file.get([]byte(key))); got != "later" {
+			t.Errorf("meanwhile another lookup got %q", got)
+		}
+		close(disk)
+		if got := string(<-slow); got != "first" {
+			t.Errorf("the slow lookup got %q", got)
+		}
+		synctest.Wait()
+		must(t, x.Damage())
+	})
 }

@@ -3,10 +3,10 @@ package index
 import (
 	"bytes"
 	"encoding/binary"
-	"io"
 	"slices"
 	"sort"
 	"sync"
+	"sync/atomic"
 )
 
 // This file finds one key with pread(2). bbolt would read its mapping, where the kernel
@@ -27,17 +27,34 @@ const (
 	maxFurtherPages = 4096
 )
 
+// maxBranchBytes holds the branch pages for a million files, so that a lookup reads only
+// a leaf. In a larger tree it holds the upper ones, which are met first.
+const maxBranchBytes = 4 << 20
+
 var native = binary.NativeEndian
 
 var pageBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
-// lookup returns a key's value in the tree below a page, or nil. A read transaction must
-// keep the pages from being reused. Like bbolt, it panics on a damaged page.
-func lookup(file io.ReaderAt, pageSize int, id uint64, key []byte) []byte {
+// tree is the index as one commit left it. bbolt overwrites none of its pages
+// before the second commit after that one begins, so the tree needs no transaction:
+// whoever makes the next commit waits for the tree's readers afterwards.
+type tree struct {
+	read     func(p []byte, off int64) error
+	pageSize int
+	root     uint64
+	readers  sync.WaitGroup
+
+	branches    sync.Map // the treePages that are no leaves, by ID
+	branchBytes atomic.Int64
+}
+
+// lookup returns a key's value, or nil. Like bbolt, it panics on a damaged page.
+func (t *tree) lookup(key []byte) []byte {
 	buffer := pageBuffers.Get().(*[]byte)
 	defer pageBuffers.Put(buffer)
+	id := t.root
 	for range maxDepth {
-		p := readPage(file, pageSize, id, buffer)
+		p := t.page(id, buffer)
 		// The last element that does not sort after the key.
 		i := sort.Search(p.count(), func(i int) bool { return bytes.Compare(p.key(i), key) > 0 }) - 1
 		switch {
@@ -54,10 +71,22 @@ func lookup(file io.ReaderAt, pageSize int, id uint64, key []byte) []byte {
 
 type treePage []byte
 
-func readPage(file io.ReaderAt, size int, id uint64, buffer *[]byte) treePage {
+// page returns a page from memory, or reads it into buffer.
+func (t *tree) page(id uint64, buffer *[]byte) treePage {
+	if p, ok := t.branches.Load(id); ok {
+		return p.(treePage)
+	}
+	p := t.readPage(id, buffer)
+	if p.flags() == branchFlag && t.branchBytes.Add(int64(len(p))) <= maxBranchBytes {
+		t.branches.Store(id, slices.Clip(slices.Clone(p)))
+	}
+	return p
+}
+
+func (t *tree) readPage(id uint64, buffer *[]byte) treePage {
 	read := func(pages int) treePage {
-		*buffer = slices.Grow((*buffer)[:0], pages*size)[:pages*size]
-		if _, err := file.ReadAt(*buffer, int64(id)*int64(size)); err != nil {
+		*buffer = slices.Grow((*buffer)[:0], pages*t.pageSize)[:pages*t.pageSize]
+		if err := t.read(*buffer, int64(id)*int64(t.pageSize)); err != nil {
 			panic(err)
 		}
 		return slices.Clip(*buffer)

@@ -123,7 +123,7 @@ func (s *Store) occupants(g *segment) (all []occupant) {
 		e := s.reading()
 		l := e.block(id, i)
 		if _, r := e.fileByID(id); r != nil && l.segment == g.id && l.slot == slot {
-			all = append(all, occupant{id, i, l, r.pinned || s.heldLocked(r), g.wasUsed(slot) || s.opened[id] > g.queued})
+			all = append(all, occupant{id, i, l, r.pinned || s.heldLocked(r), g.used.has(slot) || s.opened[id] > g.queued})
 		}
 		return true
 	})
@@ -163,7 +163,7 @@ func (s *Store) evict(g *segment, survives func(occupant) bool) {
 		}
 	}
 	s.edit(func(e edit) {
-		g.used = nil
+		g.used.clear()
 		e.enqueue(g, protected)
 	})
 }

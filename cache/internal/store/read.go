@@ -71,12 +71,11 @@ func (s *Store) forget(f File, i uint32, l Location, cause error) {
 // Use notes that blocks were used again, so that the next eviction copies them forward.
 // It reports whether any of them had been so noted before.
 func (s *Store) Use(locations []Location) (before bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	s.mu.RLock()
+	defer s.mu.RUnlock()
 	for _, l := range locations {
-		if g := s.segments[l.segment]; g != nil {
-			before = before || g.wasUsed(l.slot)
-			g.markUsed(l.slot)
+		if g := s.segments[l.segment]; g != nil && g.used.add(l.slot) {
+			before = true
 		}
 	}
 	return before

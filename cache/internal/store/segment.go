@@ -8,6 +8,7 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"sync"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -41,8 +42,8 @@ type segment struct {
 	queue   int
 	queued  int64 // the store's clock when it joined its queue
 	size    int64
-	slots   uint32   // how many blocks this process has appended
-	used    []uint64 // a bit for each slot that has been read since
+	slots   uint32  // how many blocks this process has appended
+	used    slotSet // the slots that have been read since it joined its queue
 	element *list.Element
 }
 
@@ -57,15 +58,34 @@ func parseSegment(key string, value []byte) *segment {
 	return &segment{id: order.Uint64([]byte(id)), queue: int(n[0]), queued: int64(n[1])}
 }
 
-func (g *segment) markUsed(slot uint32) {
-	if missing := int(slot/64) + 1 - len(g.used); missing > 0 {
-		g.used = append(g.used, make([]uint64, missing)...)
-	}
-	g.used[slot/64] |= 1 << (slot % 64)
+// slotSet has a lock of its own, so that readers can add to it while they share Store.mu.
+type slotSet struct {
+	mu   sync.Mutex
+	bits []uint64
 }
 
-func (g *segment) wasUsed(slot uint32) bool {
-	return int(slot/64) < len(g.used) && g.used[slot/64]&(1<<(slot%64)) != 0
+// add reports whether the set already had the slot.
+func (s *slotSet) add(slot uint32) (had bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if missing := int(slot/64) + 1 - len(s.bits); missing > 0 {
+		s.bits = append(s.bits, make([]uint64, missing)...)
+	}
+	had = s.bits[slot/64]&(1<<(slot%64)) != 0
+	s.bits[slot/64] |= 1 << (slot % 64)
+	return had
+}
+
+func (s *slotSet) has(slot uint32) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return int(slot/64) < len(s.bits) && s.bits[slot/64]&(1<<(slot%64)) != 0
+}
+
+func (s *slotSet) clear() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.bits = nil
 }
 
 func (s *Store) linkLocked(g *segment) {
@@ -221,6 +241,9 @@ func (s *Store) readRun(locations []Location, buffers [][]byte) (int, error) {
 		}
 	}
 	err := s.dir.With((&segment{id: first.segment}).name(), unix.O_RDONLY, func(f folder.File) error {
+		if n == 1 && first.length < folder.Neighbourhood {
+			return f.FillNear(buffers[0], first.offset)
+		}
 		return transfer(unix.Preadv, f, buffers[:n], first.offset, direct)
 	})
 	if err != nil && n > 1 {
