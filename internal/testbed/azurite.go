@@ -56,7 +56,7 @@ type AzuriteOptions struct {
 	OAuth  bool // serve TLS, and accept bearer tokens
 	OnDisk bool // keep blobs in a temporary folder, for more data than memory holds
 	// KeepGarbage stops Azurite from freeing the bytes of replaced and deleted blobs. It
-	// does that every ten minutes, and may then answer nothing for one.
+	// does that every ten minutes, and may then answer nothing for a minute.
 	KeepGarbage bool
 }
 

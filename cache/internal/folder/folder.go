@@ -187,16 +187,13 @@ func (f File) Close() { _ = unix.Close(int(f)) }
 // Fill reads exactly len(p) bytes at off.
 func (f File) Fill(p []byte, off int64) error { return whole(unix.Pread, f, p, off) }
 
-// Neighbourhood is about the largest read that a cloud disk's limits on requests
-// and on bytes both allow at the same rate as the smallest.
+// Neighbourhood is the size up to which a read costs no more than the smallest one,
+// on a cloud disk that limits both requests and bytes per second.
 const Neighbourhood = 32 << 10
 
-// FillNear is Fill for one of many small, scattered reads. If it has to go to the disk,
-// the kernel reads all of p's Neighbourhood, where later reads may find their bytes.
+// FillNear is Fill for one of many small, scattered reads. It has the kernel cache
+// all of p's Neighbourhood in one request, where later reads may find their bytes.
 func (f File) FillNear(p []byte, off int64) error {
-	if n, _ := unix.Preadv2(int(f), [][]byte{p}, off, unix.RWF_NOWAIT); n == len(p) { // Fill reports any error
-		return nil
-	}
 	start, end := off/Neighbourhood*Neighbourhood, (off+int64(len(p))+Neighbourhood-1)/Neighbourhood*Neighbourhood
 	_ = unix.Fadvise(int(f), start, end-start, unix.FADV_WILLNEED) // a failure only costs time
 	return f.Fill(p, off)

@@ -42,7 +42,7 @@ type file struct {
 	mu     sync.Mutex
 	db     *bolt.DB // nil before the first commit, while parked, and after close
 	handle *os.File
-	tree   *tree // of db's last commit; nil if the bucket is so small that it has no page of its own
+	tree   *tree // of db's last commit; nil without db, after damage, or if the bucket is too small for a page of its own
 	parked bool
 	used   bool // since the timer last fired
 	timer  *time.Timer
@@ -123,8 +123,8 @@ func (f *file) attachLocked(db *bolt.DB, handle *os.File) {
 	f.renewTreeLocked()
 }
 
-// renewTreeLocked follows every change of db and every commit. Call the function that it
-// returns before the next commit, and before closing the file: it waits for the old tree's readers.
+// renewTreeLocked must be called after every change of db and every commit. The function that
+// it returns waits for the old tree's readers: call it before the next commit, or before closing the file.
 func (f *file) renewTreeLocked() (wait func()) {
 	old := f.tree
 	if f.tree = nil; f.db != nil && f.damage == nil {
@@ -157,7 +157,7 @@ func (f *file) measureLocked() {
 // useLocked opens a parked file again. A failure is damage, whatever its cause:
 // changes that are made while the records cannot be read must not reach them.
 func (f *file) useLocked() {
-	if f.used = true; !f.parked {
+	if f.used = true; !f.parked || f.damage != nil {
 		return
 	}
 	f.parked = false
@@ -181,7 +181,8 @@ func (f *file) park() {
 	default:
 		db := f.db
 		f.db, f.parked = nil, true
-		f.renewTreeLocked()()
+		wait := f.renewTreeLocked()
+		wait()
 		_ = db.Close() // all that it holds was synced by its commits
 	}
 }

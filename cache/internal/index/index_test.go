@@ -2,6 +2,7 @@ package index
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -70,6 +71,19 @@ func TestIdleIndexClosesItsFileAndNoticesItsRemoval(t *testing.T) {
 		dir.Remove("index")
 		if x.Damage() == nil {
 			t.Error("the removal went unnoticed")
+		}
+	})
+}
+
+func TestDamageThatIsFoundWhileTheFileClosesIsKept(t *testing.T) {
+	testrun.OnFakeClock(t, func(t *testing.T) {
+		x := open(t, newFolder(t))
+		x.Apply(Changes{"key": []byte("value")})
+		time.Sleep(3 * parkAfter)
+		synctest.Wait()
+		x.file.fail(errors.New("a slow lookup met a bad page"))
+		if x.Damage() == nil {
+			t.Error("opening the file again forgot the damage")
 		}
 	})
 }

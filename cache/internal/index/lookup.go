@@ -35,9 +35,9 @@ var native = binary.NativeEndian
 
 var pageBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
-// tree is the index as one commit left it. bbolt overwrites none of its pages
-// before the second commit after that one begins, so the tree needs no transaction:
-// whoever makes the next commit waits for the tree's readers afterwards.
+// tree is the index as one commit left it. It needs no transaction: commit N+1 frees
+// pages of tree N, but only commit N+2 can overwrite them, and file.update waits for
+// the readers of tree N before it lets N+2 begin.
 type tree struct {
 	read     func(p []byte, off int64) error
 	pageSize int

@@ -36,7 +36,7 @@ const (
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// segment is one file of blocks. Store.mu guards it.
+// segment is one file of blocks. Store.mu guards all of it but used.
 type segment struct {
 	id      uint64
 	queue   int
