@@ -6,9 +6,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"io/fs"
 	"math/rand/v2"
 	"os"
 	"path"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -154,7 +157,27 @@ func warmAndRestart(t *trial) error {
 	if _, err := t.call(t.supervisorEnv(), "warm", t.mounts[0]); err != nil {
 		return err
 	}
-	return t.restart()
+	if err := t.restart(); err != nil {
+		return err
+	}
+	return pageIn(filepath.Join(t.dir, "state", "cache"))
+}
+
+// pageIn reads the files below dir into the kernel's page cache. A host that reclaims idle
+// pages would otherwise have dropped those of a long warm-up, and kept those of a short one.
+func pageIn(dir string) error {
+	return filepath.WalkDir(dir, func(name string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.Type().IsRegular() {
+			err = withFile(name, os.O_RDONLY, func(r *os.File) error {
+				_, err := io.Copy(io.Discard, r)
+				return err
+			})
+		}
+		if name != dir && errors.Is(err, fs.ErrNotExist) { // the supervisor has just removed it
+			return nil
+		}
+		return err
+	})
 }
 
 // readAndForget leaves f in the system's own cache, and not in the kernel's pages of the mount.
