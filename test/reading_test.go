@@ -190,8 +190,9 @@ for i in sorted(pieces):
 }
 
 func TestShuffledSetOfTwiceTheCacheIsDownloadedOnceAnEpoch(t *testing.T) {
-	const size = 128 * kib
-	count := sized(256, 4096)
+	// The long form has larger files rather than many. A mount first lists one entry, which
+	// takes Azurite 10 s if that entry is a directory of 4,096 blobs, and 0.4 s for 1,024.
+	count, size := sized(256, 1024), sized(128, 512)*kib
 	files := filesIn("set", count, size)
 	m, names := mountPlain(t, files, fmt.Sprint("--cache-size-mb=", count*size/2/mib)), namesOf(files)
 	random := rand.New(rand.NewPCG(testrun.Seed(t), 2))
