@@ -37,6 +37,8 @@ func (c *call) nodeLocked() (*node, error) {
 	}
 	if n.Blob != nil {
 		c.name = n.Blob.Name
+	} else if n.Live.file != nil {
+		c.name = c.blobNameLocked(n)
 	}
 	return n, nil
 }

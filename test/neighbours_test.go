@@ -68,6 +68,7 @@ func TestEachLimitOnOpenFilesIsNamedWhenItRefuses(t *testing.T) {
 		m := b.Mount("--cache-size-mb=4", c.flag)
 		wantErr(t, "writing beyond the limit", writeSparse(m.Create("sparse"), 6*mib), syscall.ENOSPC)
 		m.Supervisor.WantLogged(c.named)
+		m.Supervisor.WantLogged("name=sparse")
 	}
 }
 
