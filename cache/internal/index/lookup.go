@@ -77,8 +77,10 @@ func (t *tree) page(id uint64, buffer *[]byte) treePage {
 		return p.(treePage)
 	}
 	p := t.readPage(id, buffer)
-	if p.flags() == branchFlag && t.branchBytes.Add(int64(len(p))) <= maxBranchBytes {
-		t.branches.Store(id, slices.Clip(slices.Clone(p)))
+	if p.flags() == branchFlag && t.branchBytes.Load() < maxBranchBytes {
+		if _, known := t.branches.LoadOrStore(id, slices.Clip(slices.Clone(p))); !known {
+			t.branchBytes.Add(int64(len(p)))
+		}
 	}
 	return p
 }
