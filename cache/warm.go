@@ -117,5 +117,5 @@ func (v *View) tooLarge(capacity int64) error {
 	if pinned := v.c.store.Pinned(); pinned > 0 {
 		room += fmt.Sprintf(", of which %s is pinned", humanize.IBytes(uint64(pinned)))
 	}
-	return fmt.Errorf("%w: the files are larger than the cache (it can hold %s); raise --cache-size-mb, free the disk, or name fewer files", ErrNoSpace, room)
+	return fmt.Errorf("%w: the files are larger than the cache (it can hold %s); name fewer files, free the disk, or unmount the container everywhere on this machine and mount it with a larger --cache-size-mb", ErrNoSpace, room)
 }

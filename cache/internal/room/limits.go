@@ -4,7 +4,7 @@ import "errors"
 
 // The limits that can refuse a request. Each says what would raise it.
 var (
-	ErrSize    = errors.New("the container's --cache-size-mb is used up; raise it")
+	ErrSize    = errors.New("the container's --cache-size-mb is used up; to raise it, first unmount the container everywhere on this machine")
 	ErrLowDisk = errors.New("a volume's --cache-size-mb is a hard limit while less than volumes.min-free-percent of the disk is free; raise it, or free the disk")
 	ErrCeiling = errors.New("the supervisor's cache-size-mb is used up; raise it, or take it out of the settings file")
 	ErrTotal   = errors.New("the supervisor's cache-total-mb is used up; raise it")
