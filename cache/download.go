@@ -29,6 +29,7 @@ func (f *filler) download(run []*blocks.Block) {
 	f.tickets = append(f.tickets, ticket)
 	f.mu.Unlock()
 	v.downloads.Add(1)
+	v.quietFiles.Store(0)
 	v.spawn(func() {
 		defer v.downloads.Add(-1)
 		d := &download{filler: f, rest: run}

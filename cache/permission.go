@@ -97,6 +97,7 @@ func (r *Reader) authorize(ctx context.Context, held []*blocks.Block) error {
 		return nil
 	}
 	c := r.view.credential()
+	r.view.quietFiles.Store(0)
 	if r.byID { // a HEAD would ask about the blob that has replaced it
 		err := r.view.client.ReadVersion(ctx, r.blob, 0, 1, io.Discard)
 		r.noteAnswer(c, err)

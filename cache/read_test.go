@@ -415,7 +415,8 @@ func TestWalkThroughAFolderFetchesItsNextFiles(t *testing.T) {
 	walk := func(v *View, n int) func() {
 		return func() {
 			for i, blob := range blobs[:n] {
-				v.PrefetchAfter("dir", len(blobs), i, func(i int) *azure.Blob { return blobs[i] })
+				page := Page{ID: "dir", Len: len(blobs), Size: func(i int) int64 { return blobs[i].Size }}
+				v.PrefetchAfter(page, i, func(i int) *azure.Blob { return blobs[i] })
 				must(t, b.readAll(v, blob))
 			}
 		}

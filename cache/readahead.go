@@ -159,22 +159,27 @@ func (r *Reader) prefetch(bytes int64, soon bool) {
 	}
 }
 
+// quietAfter is how many files in a row may be read with no request before the mount stops guessing.
+const quietAfter = 256
+
+// WantsGuesses is told that a file is being read from its start, and says whether to call
+// PrefetchAfter. While files come from the cache, their neighbours most likely will too,
+// and making sure would cost a look at the index for each.
+func (v *View) WantsGuesses() bool { return v.quietFiles.Add(1) <= quietAfter }
+
+// Page is a page of a folder's listing.
+type Page = guess.Page
+
 // PrefetchAfter is told that a file is being read from its start. Once that
 // looks like a walk through its folder or through a data set, it fetches the
 // files that come next.
 //
-// The file is entry i of a page of its folder's listing, which has n entries and
-// is known by id. entry returns nil for what is no file. n is 0 if there is no listing.
-func (v *View) PrefetchAfter(id string, n, i int, entry func(int) *azure.Blob) {
+// The file is entry i of page, which is empty if the folder has no listing.
+// entry returns nil for what is no file.
+func (v *View) PrefetchAfter(page Page, i int, entry func(int) *azure.Blob) {
 	if v.backlogged() {
 		return
 	}
-	page := guess.Page{ID: id, Len: n, Size: func(i int) int64 {
-		if b := entry(i); b != nil {
-			return b.Size
-		}
-		return 0
-	}}
 	limits := guess.Limits{Allowance: func() int64 { return v.allowance(&v.walk, blocks.Position{}) }, Capacity: v.c.cleanCapacity}
 	v.walking.Lock()
 	next := v.walk.Read(time.Now(), page, i, limits)

@@ -40,6 +40,8 @@ type View struct {
 	downloads atomic.Int64           // queued or running
 	cap       atomic.Int64           // on downloads, in bytes a second
 
+	quietFiles atomic.Int64 // how many files have been read since the last download, or request for a proof
+
 	walking sync.Mutex // comes after Reader.mu
 	walk    guess.Walk
 

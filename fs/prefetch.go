@@ -21,6 +21,9 @@ func (m *Mount) opened(n *node) {
 // prefetchAfter is told that a file is being read from its start. It shows the
 // cache the file's neighbours, which may be read next.
 func (m *Mount) prefetchAfter(n *node) {
+	if !m.view.WantsGuesses() {
+		return
+	}
 	var b *azure.Blob
 	m.locked(func() {
 		if n.Parent() != nil {
@@ -30,13 +33,13 @@ func (m *Mount) prefetchAfter(n *node) {
 	if b == nil {
 		return
 	}
-	entries, i := m.tree.Neighbours(b.Name)
-	id := ""
-	if len(entries) > 0 {
-		id = entries[0].Name
+	near := m.tree.Neighbours(b.Name)
+	if near == nil {
+		m.view.PrefetchAfter(cache.Page{}, 0, nil)
+		return
 	}
-	m.view.PrefetchAfter(id, len(entries), i, func(i int) *azure.Blob {
-		if e, known := m.tree.Current(entries[i]); known && !e.Dir {
+	m.view.PrefetchAfter(cache.Page{ID: near.First, Len: near.Len, Size: near.Size}, near.Index, func(i int) *azure.Blob {
+		if e, known := m.tree.Current(near.Entry(i)); known && !e.Dir {
 			return e.Blob
 		}
 		return nil

@@ -83,13 +83,23 @@ func TestDirectoryIsInhabitedUntilItsLastNameGoes(t *testing.T) {
 }
 
 func TestNeighboursComeFromAListingInMemory(t *testing.T) {
-	r := newRig(t, defaults(), "d/a", "d/b", "d/c")
-	if entries, _ := r.Neighbours("d/b"); entries != nil {
-		t.Errorf("before the listing: %v", entries)
+	names := numbered("d/", 3*chunkSize+5)
+	r := newRig(t, defaults(), names...)
+	for i, name := range names {
+		r.blobs[name].Size = int64(i)
+	}
+	if near := r.Neighbours(names[40]); near != nil {
+		t.Errorf("before the listing: %v", near)
 	}
 	r.read(r.List("d/"))
-	if entries, i := r.Neighbours("d/b"); len(entries) != 3 || i != 1 {
-		t.Errorf("got place %d in %v", i, entries)
+	near := r.Neighbours(names[40])
+	if near.First != names[0] || near.Len != len(names) || near.Index != 40 {
+		t.Fatalf("got place %d of %d, from %q on", near.Index, near.Len, near.First)
+	}
+	for _, i := range []int{40, 41, 39, 63, 64, 100, 0, 31, 32} {
+		if size, e := near.Size(i), near.Entry(i); size != int64(i) || e.Name != names[i] || e.Blob.ETag != r.blobs[e.Name].ETag {
+			t.Errorf("entry %d has the size %d, and is %+v", i, size, e)
+		}
 	}
 	r.wantRequests(1, 0)
 }

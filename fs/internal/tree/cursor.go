@@ -147,7 +147,7 @@ func (c *Cursor) nextPage(ctx context.Context) (p page, err error) {
 	if i := len(c.passed); i < len(c.old) && c.old[i].marker == c.last.next && t.within(c.old[i].at, c.reuse) {
 		if p := t.load(c.prefix, &c.old[i]); p != nil {
 			c.passed = append(c.passed, c.old[i])
-			return *p, nil
+			return p.unpack(), nil
 		}
 	}
 	ahead := false

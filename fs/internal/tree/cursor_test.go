@@ -217,17 +217,38 @@ func TestEntryStoreKeepsEveryFieldOfABlob(t *testing.T) {
 	}
 }
 
-func TestEntryStoreCopiesOnlyTheEntryThatIsLookedUp(t *testing.T) {
+func TestLookupCopiesOnlyItsOwnEntry(t *testing.T) {
 	var entries []Entry
 	for i := range chunkSize {
 		name := fmt.Sprintf("file%02d", i)
 		entries = append(entries, Entry{Name: name, Blob: &azure.Blob{Name: name, Size: int64(i)}})
 	}
-	s := entryStore{records: records{}}
-	chunk, want := s.put(entries)[0], entries[chunkSize-1:]
-	var got []Entry
-	allocations := testing.AllocsPerRun(10, func() { got, _ = s.named(chunk, want[0].Name, time.Time{}) })
+	p, want := pack(page{entries: entries}), entries[chunkSize-1]
+	var got Entry
+	allocations := testing.AllocsPerRun(10, func() { got = p.named(want.Name) })
 	if !reflect.DeepEqual(got, want) || allocations > chunkSize*3/2 {
 		t.Errorf("got %+v with %v allocations; each entry that is passed over may cost one, for its name", got, allocations)
 	}
+}
+
+// A name that one page held back for the next was seen at the first one's time. With
+// the second's, it would win over a change that was made between the two.
+func TestPackedPageKeepsTheTimeOfEachEntry(t *testing.T) {
+	first, second := time.Unix(1, 0), time.Unix(2, 0)
+	entries := []Entry{{Name: "a", Dir: true, At: first}, {Name: "b", Dir: true, At: second}}
+	p := pack(page{outline{at: second}, entries})
+	if got := []Entry{p.named("a"), p.named("b")}; !reflect.DeepEqual(got, entries) || !reflect.DeepEqual(p.unpack().entries, entries) {
+		t.Errorf("looked up %+v, and unpacked %+v", got, p.unpack().entries)
+	}
+}
+
+func TestMemoryHoldsAListingAtUnderAHundredBytesAName(t *testing.T) {
+	names := numbered("d/", 50_000) // the rig has 5 MiB for pages
+	r := newRig(t, trusting(), names...)
+	r.read(r.List("d/"))
+	r.lists = 0
+	for i := 0; i < len(names); i += 97 {
+		r.wantExists(names[i], true)
+	}
+	r.wantRequests(0, 0)
 }

@@ -1,9 +1,10 @@
 package tree
 
-// This file encodes the entries of one record of the entryStore.
+// This file encodes the entries of one chunk of a packed page.
 
 import (
 	"encoding/binary"
+	"math/bits"
 	"time"
 
 	"blobfused/azure"
@@ -62,18 +63,18 @@ func encodeEntries(entries []Entry) (data []byte) {
 		if b == nil {
 			b = &azure.Blob{Name: e.Name}
 		}
-		bits := bitIf(e.Dir, bitDir) | bitIf(e.Blob != nil, bitBlob) | bitIf(b.Archived, bitArchived) | bitIf(b.Locked, bitLocked) | bitIf(b.Held, bitHeld)
+		flags := bitIf(e.Dir, bitDir) | bitIf(e.Blob != nil, bitBlob) | bitIf(b.Archived, bitArchived) | bitIf(b.Locked, bitLocked) | bitIf(b.Held, bitHeld)
 		texts, old := textsOf(b), textsOf(before)
 		for i := range texts {
-			bits |= bitIf(*texts[i] != *old[i], bitFirstText<<i)
+			flags |= bitIf(*texts[i] != *old[i], bitFirstText<<i)
 		}
 		for _, n := range []int64{
-			bits, b.Size, b.Modified.Unix() - before.Modified.Unix(), b.Created.Unix() - before.Created.Unix(), int64(b.TagCount), int64(len(b.Meta)),
+			flags, b.Size, b.Modified.Unix() - before.Modified.Unix(), b.Created.Unix() - before.Created.Unix(), int64(b.TagCount), int64(len(b.Meta)),
 		} {
 			data = binary.AppendVarint(data, n)
 		}
 		for i := range texts {
-			if bits&(bitFirstText<<i) != 0 {
+			if flags&(bitFirstText<<i) != 0 {
 				data = appendText(data, *texts[i], *old[i])
 			}
 		}
@@ -87,7 +88,8 @@ func encodeEntries(entries []Entry) (data []byte) {
 
 // decodeEntries appends what encodeEntries was given.
 func decodeEntries(entries []Entry, data []byte, at time.Time) []Entry {
-	for d := newEntryDecoder(data); d.next(); {
+	d := newEntryDecoder(data)
+	for d.next() {
 		entries = append(entries, d.entry(at))
 	}
 	return entries
@@ -99,7 +101,7 @@ func decodeEntries(entries []Entry, data []byte, at time.Time) []Entry {
 type entryDecoder struct {
 	data []byte
 
-	bits, size, modified, created, tags int64
+	flags, size, modified, created, tags int64
 
 	texts [textCount]text
 	meta  []text // keys and values in turn
@@ -119,9 +121,9 @@ func (t *text) String() string {
 	return t.last
 }
 
-func newEntryDecoder(data []byte) *entryDecoder {
+func newEntryDecoder(data []byte) entryDecoder {
 	never := time.Time{}.Unix()
-	return &entryDecoder{data: data, modified: never, created: never, spare: make([]byte, 256)}
+	return entryDecoder{data: data, modified: never, created: never, spare: make([]byte, 128)}
 }
 
 func (d *entryDecoder) number() int64 {
@@ -143,15 +145,13 @@ func (d *entryDecoder) next() bool {
 	if len(d.data) == 0 {
 		return false
 	}
-	d.bits, d.size = d.number(), d.number()
+	d.flags, d.size = d.number(), d.number()
 	d.modified += d.number()
 	d.created += d.number()
 	d.tags = d.number()
 	count := 2 * int(d.number())
-	for i := range d.texts {
-		if d.bits&(bitFirstText<<i) != 0 {
-			d.update(&d.texts[i])
-		}
+	for changed := uint64(d.flags / bitFirstText); changed != 0; changed &= changed - 1 {
+		d.update(&d.texts[bits.TrailingZeros64(changed)])
 	}
 	d.meta = append(d.meta, make([]text, max(0, count-len(d.meta)))...)[:count]
 	for i := range d.meta {
@@ -160,16 +160,24 @@ func (d *entryDecoder) next() bool {
 	return true
 }
 
-func (d *entryDecoder) isNamed(name string) bool { return string(d.texts[0].bytes) == name }
+// seek steps to the entry for a name, and returns how many came before it, or -1.
+func (d *entryDecoder) seek(name string) int {
+	for i := 0; d.next(); i++ {
+		if string(d.texts[0].bytes) == name {
+			return i
+		}
+	}
+	return -1
+}
 
 func (d *entryDecoder) entry(at time.Time) Entry {
-	e := Entry{Name: d.texts[0].String(), Dir: d.bits&bitDir != 0, At: at}
-	if d.bits&bitBlob == 0 {
+	e := Entry{Name: d.texts[0].String(), Dir: d.flags&bitDir != 0, At: at}
+	if d.flags&bitBlob == 0 {
 		return e
 	}
 	e.Blob = &azure.Blob{
 		Size: d.size, Modified: time.Unix(d.modified, 0).UTC(), Created: time.Unix(d.created, 0).UTC(),
-		Archived: d.bits&bitArchived != 0, Locked: d.bits&bitLocked != 0, Held: d.bits&bitHeld != 0,
+		Archived: d.flags&bitArchived != 0, Locked: d.flags&bitLocked != 0, Held: d.flags&bitHeld != 0,
 		Props: azure.Props{TagCount: int(d.tags)},
 	}
 	for i, field := range textsOf(e.Blob) {

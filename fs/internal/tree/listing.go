@@ -17,7 +17,7 @@ const (
 	outageLife = 24 * time.Hour
 )
 
-// page is the answer to one list request. It is never changed once it is kept.
+// page is the answer to one list request.
 type page struct {
 	outline
 	entries []Entry // by name
@@ -29,7 +29,13 @@ type outline struct {
 	at           time.Time // when it was asked for
 	first, last  string    // the range of its names; empty if it has none
 	held         []Entry   // names whose prefix may yet come on the next page
-	chunks       []chunk   // where its entries are in the entryStore
+	count        int       // of its entries, once it is packed
+	chunks       []chunk   // in a listing, only if the entryStore has them
+}
+
+// cost is about the memory that an outline takes.
+func (o *outline) cost() int64 {
+	return int64(168 + len(o.next) + 2*len(o.last) + len(o.chunks)*(32+len(o.last)) + 512*len(o.held))
 }
 
 // listing is the pages of a directory from its start, as far as they were fetched.
@@ -66,16 +72,13 @@ func (t *Tree) listingLife() time.Duration {
 
 // extend remembers p as the page that follows l, and returns the longer listing.
 func (t *Tree) extend(prefix string, l listing, p page) listing {
-	p.chunks = t.disk.put(p.entries)
-	t.keepEntries(prefix, p)
-	l = append(l, p.outline)
+	l = append(l, t.keep(prefix, p))
 	if other := t.listing(prefix); other != nil && other[0].at.After(l[0].at) {
 		return l // another reader has started since
 	}
 	var cost int64
 	for i := range l {
-		o := &l[i]
-		cost += int64(160 + len(o.next) + 2*len(o.last) + len(o.chunks)*(32+len(o.last)) + 512*len(o.held))
+		cost += l[i].cost()
 	}
 	t.memory.small.set(t.key(keyListing, prefix), slices.Clip(l), cost, t.listingLife())
 	return l
@@ -83,20 +86,25 @@ func (t *Tree) extend(prefix string, l listing, p page) listing {
 
 func (t *Tree) pageKey(prefix, marker string) string { return t.key(keyPage, prefix+"\x00"+marker) }
 
-func (t *Tree) keepEntries(prefix string, p page) {
-	cost := int64(256)
-	for _, e := range p.entries {
-		cost += e.cost()
-	}
-	t.memory.pages.set(t.pageKey(prefix, p.marker), &p, cost, t.listingLife())
+// keep remembers a page's entries, and returns the outline that finds them.
+func (t *Tree) keep(prefix string, p page) outline {
+	k := pack(p)
+	t.keepInMemory(prefix, k)
+	o := k.outline
+	o.chunks = t.disk.put(k)
+	return o
+}
+
+func (t *Tree) keepInMemory(prefix string, p *packed) {
+	t.memory.pages.set(t.pageKey(prefix, p.marker), p, p.cost(), t.listingLife())
 }
 
 // inMemory returns an outline's page, or a later one that covers the same names.
-func (t *Tree) inMemory(prefix string, o *outline) *page {
+func (t *Tree) inMemory(prefix string, o *outline) *packed {
 	if o.last == "" {
-		return &page{outline: *o}
+		return &packed{outline: *o}
 	}
-	p := get[*page](t.memory.pages, t.pageKey(prefix, o.marker))
+	p := get[*packed](t.memory.pages, t.pageKey(prefix, o.marker))
 	if p == nil || p.next != o.next || p.at.Before(o.at) || len(p.held) != len(o.held) {
 		return nil
 	}
@@ -104,35 +112,32 @@ func (t *Tree) inMemory(prefix string, o *outline) *page {
 }
 
 // load returns an outline's page from memory or the entryStore, or nil.
-func (t *Tree) load(prefix string, o *outline) *page {
-	if p := t.inMemory(prefix, o); p != nil {
-		return p
+func (t *Tree) load(prefix string, o *outline) *packed {
+	p := t.inMemory(prefix, o)
+	if p == nil {
+		if p = t.disk.get(o); p != nil {
+			t.keepInMemory(prefix, p)
+		}
 	}
-	entries, ok := t.disk.get(o.chunks, o.at)
-	if !ok {
-		return nil
-	}
-	p := page{*o, entries}
-	t.keepEntries(prefix, p)
-	return &p
+	return p
 }
 
-// around returns those of a page's entries that a name would be among.
-func (t *Tree) around(prefix string, o *outline, name string) ([]Entry, bool) {
+// named returns a page's entry for a name, or an empty one. ok is false if the page is lost.
+func (t *Tree) named(prefix string, o *outline, name string) (e Entry, ok bool) {
 	if p := t.inMemory(prefix, o); p != nil {
-		return p.entries, true
+		return p.named(name), true
 	}
 	chunk, inOrder := t.disk.locate(o.chunks, name)
 	if chunk == nil {
-		return nil, false
+		return e, false
 	}
 	if !inOrder {
 		return t.disk.named(*chunk, name, o.at)
 	}
 	if p := t.load(prefix, o); p != nil { // the rest is about to be wanted, by Neighbours too
-		return p.entries, true
+		return p.named(name), true
 	}
-	return nil, false
+	return e, false
 }
 
 // Created notes that a directory, which was missing at some time, is new and empty.
@@ -151,9 +156,9 @@ func (t *Tree) listed(name string) (e Entry, known bool) {
 		if !l[i].spans(name) {
 			continue
 		}
-		entries, ok := t.around(prefix, &l[i], name)
-		if j, found := find(entries, name); found {
-			return entries[j], true
+		e, ok := t.named(prefix, &l[i], name)
+		if e.Exists() {
+			return e, true
 		}
 		known = known && ok
 	}
@@ -174,11 +179,10 @@ func (t *Tree) listToward(ctx context.Context, name string) error {
 		if !l[i].spans(name) {
 			continue
 		}
-		if _, ok := t.around(prefix, &l[i], name); !ok { // the cache has lost it
+		if _, ok := t.named(prefix, &l[i], name); !ok { // the cache has lost it
 			p, err := t.fetch(ctx, prefix, l[:i].end())
 			if err == nil {
-				t.disk.put(p.entries)
-				t.keepEntries(prefix, p)
+				t.keep(prefix, p)
 			}
 			return err
 		}
@@ -261,22 +265,4 @@ func (t *Tree) makePage(prefix string, held []Entry, got azure.Page, at time.Tim
 		p.first, p.last = strings.Clone(p.entries[0].Name), strings.Clone(p.entries[n-1].Name)
 	}
 	return p
-}
-
-// Neighbours returns the page in memory that lists a name, and the name's place
-// in it. The page may be of any age, so it serves only for guesses.
-func (t *Tree) Neighbours(name string) (entries []Entry, index int) {
-	prefix, _ := Split(name)
-	l := t.listing(prefix)
-	for i := range l {
-		if !l[i].spans(name) {
-			continue
-		}
-		if p := t.inMemory(prefix, &l[i]); p != nil {
-			if index, found := find(p.entries, name); found {
-				return p.entries, index
-			}
-		}
-	}
-	return nil, 0
 }

@@ -14,10 +14,10 @@ type Memory struct {
 	now   func() time.Time
 	trees atomic.Uint64
 
-	// A page can weigh as much as ten thousand of the small values, so they do
+	// A page can weigh as much as a thousand of the small values, so they do
 	// not compete for room.
 	small cache // probed names, the outlines of listings, and counts of probes
-	pages cache // the entries of listings
+	pages cache // the packed pages of listings
 
 	mu         sync.Mutex // guards every Changes
 	queue      []queued   // oldest first
