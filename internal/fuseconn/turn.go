@@ -6,7 +6,7 @@ import "time"
 
 const (
 	// spareReaders is how many goroutines wait for the turn to read.
-	spareReaders = 2
+	spareReaders = 8
 	// maxQuickWrite is the size up to which a WRITE takes less time than waking another thread.
 	maxQuickWrite = 32 << 10
 	// watchEvery bounds, to twice itself, how long a quick request that blocks holds up the others.

@@ -2,6 +2,7 @@ package blocks
 
 import (
 	"runtime/metrics"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -52,6 +53,23 @@ func (p *pool) trim(keep int64) {
 		p.free, p.bare = p.free[:last], append(p.bare, p.free[last])
 	}
 }
+
+// smallStep is the unit of the buffers on the Go heap, which hold short blocks.
+const smallStep = 1 << 10
+
+// small keeps those for reuse, by size. They would be much of a small file's garbage.
+var small [store.BlockSize/smallStep + 1]sync.Pool
+
+func smallSize(n int64) int64 { return (n + smallStep - 1) / smallStep * smallStep }
+
+func getSmall(n int64) []byte {
+	if buffer, ok := small[smallSize(n)/smallStep].Get().(*[]byte); ok {
+		return *buffer
+	}
+	return make([]byte, smallSize(n))
+}
+
+func putSmall(buffer []byte) { small[cap(buffer)/smallStep].Put(&buffer) }
 
 // budget says how much memory the blocks may take: half of the process's, or
 // what the Go heap leaves if that is less.

@@ -200,7 +200,7 @@ func (t *Table) Buffer(b *Block) []byte {
 	if b.pooled = b.data != nil; b.pooled {
 		t.used += store.BlockSize + overhead
 	} else {
-		t.used += n + overhead
+		t.used += smallSize(n) + overhead
 	}
 	t.pool.trim(limit - t.used + 2*store.BlockSize)
 	if t.active = true; t.sweeper == nil {
@@ -208,7 +208,7 @@ func (t *Table) Buffer(b *Block) []byte {
 	}
 	t.mu.Unlock()
 	if !b.pooled {
-		b.data = make([]byte, n)
+		b.data = getSmall(n)
 	}
 	b.data = b.data[:n]
 	return b.data
@@ -353,6 +353,8 @@ func (t *Table) removeLocked(b *Block) {
 	t.used -= b.cost()
 	if b.pooled {
 		t.pool.put(b.data)
+	} else {
+		putSmall(b.data)
 	}
 	b.data = nil
 }

@@ -29,7 +29,7 @@ const (
 
 // maxBranchBytes holds the branch pages for a million files, so that a lookup reads only
 // a leaf. In a larger tree it holds the upper ones, which are met first.
-const maxBranchBytes = 4 << 20
+const maxBranchBytes = 5 << 20
 
 var native = binary.NativeEndian
 
@@ -44,22 +44,30 @@ type tree struct {
 	root     uint64
 	readers  sync.WaitGroup
 
-	branches    sync.Map // the treePages that are no leaves, by ID
+	top         atomic.Pointer[branch]
 	branchBytes atomic.Int64
+}
+
+// branch is a page that is no leaf, kept in memory.
+type branch struct {
+	treePage
+	children []atomic.Pointer[branch] // by element; nil for a page that is not kept
 }
 
 // lookup returns a key's value, or nil. Like bbolt, it panics on a damaged page.
 func (t *tree) lookup(key []byte) []byte {
 	buffer := pageBuffers.Get().(*[]byte)
 	defer pageBuffers.Put(buffer)
-	id := t.root
+	id, place := t.root, &t.top
 	for range maxDepth {
-		p := t.page(id, buffer)
+		p, children := t.page(id, place, buffer)
 		// The last element that does not sort after the key.
 		i := sort.Search(p.count(), func(i int) bool { return bytes.Compare(p.key(i), key) > 0 }) - 1
 		switch {
 		case p.flags() == branchFlag:
-			id = native.Uint64(p.element(max(i, 0))[8:])
+			if id, place = native.Uint64(p.element(max(i, 0))[8:]), nil; children != nil {
+				place = &children[max(i, 0)]
+			}
 		case i >= 0 && bytes.Equal(p.key(i), key):
 			return unseal(key, p.value(i))
 		default:
@@ -71,18 +79,23 @@ func (t *tree) lookup(key []byte) []byte {
 
 type treePage []byte
 
-// page returns a page from memory, or reads it into buffer.
-func (t *tree) page(id uint64, buffer *[]byte) treePage {
-	if p, ok := t.branches.Load(id); ok {
-		return p.(treePage)
+// page returns a page from its place in memory, or reads it into buffer. A page
+// has a place only if its parent is kept, and it returns its children's if it is kept itself.
+func (t *tree) page(id uint64, place *atomic.Pointer[branch], buffer *[]byte) (treePage, []atomic.Pointer[branch]) {
+	if place == nil {
+		return t.readPage(id, buffer), nil
+	}
+	if b := place.Load(); b != nil {
+		return b.treePage, b.children
 	}
 	p := t.readPage(id, buffer)
-	if p.flags() == branchFlag && t.branchBytes.Load() < maxBranchBytes {
-		if _, known := t.branches.LoadOrStore(id, slices.Clip(slices.Clone(p))); !known {
-			t.branchBytes.Add(int64(len(p)))
-		}
+	if p.flags() != branchFlag || t.branchBytes.Load() >= maxBranchBytes {
+		return p, nil
 	}
-	return p
+	if place.CompareAndSwap(nil, &branch{slices.Clip(slices.Clone(p)), make([]atomic.Pointer[branch], p.count())}) {
+		t.branchBytes.Add(int64(len(p) + 8*p.count()))
+	}
+	return p, place.Load().children
 }
 
 func (t *tree) readPage(id uint64, buffer *[]byte) treePage {
