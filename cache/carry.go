@@ -19,10 +19,11 @@ func (v *View) carry(from, to *azure.Blob, limit int64, changed span.Set) {
 	v.c.store.Carry(fileOf(from), fileOf(to), limit, changed, v.client.Identity())
 }
 
-// donate moves a draft's file, which holds s of b from its first byte on, into
-// the store. sum is the CRC-32C of those bytes. Blocks that lie wholly in s are kept.
-func (v *View) donate(b *azure.Blob, s span.Span, file string, sum uint32) bool {
-	source := store.Source{Folder: v.c.drafts, Name: file, File: fileOf(b), Span: s, Sum: sum}
+// donate moves the file of a chunk of b into the store. It must be summed, and one run of
+// bytes from the chunk's start. Blocks that lie wholly in that run are kept.
+func (v *View) donate(b *azure.Blob, k *chunk, file string) bool {
+	s := k.Local[0]
+	source := store.Source{Folder: v.c.drafts, Name: file, File: fileOf(b), Span: s, Sum: k.Sum, Blocks: k.prefix.blocks}
 	// A mount that wrote all of a blob may read it back with no further proof. One
 	// that wrote only a part may not: a proof would also give it the other cached parts.
 	v.mu.Lock()

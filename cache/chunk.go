@@ -29,9 +29,9 @@ type chunk struct {
 	Sum    uint32   `json:"sum,omitempty"`   // over Local, if Summed
 	Summed bool     `json:"summed,omitempty"`
 
-	cost    int64    // what the cache is charged for the file
-	cuts    uint64   // counts the times that the file has lost bytes, so that a reader can notice
-	wire    wireSum  // for the upload
+	cost    int64  // what the cache is charged for the file
+	cuts    uint64 // counts the times that the file has lost bytes, so that a reader can notice
+	prefix  prefixSums
 	sending *sending // nil unless it is on its way to storage
 	synced  bool     // the file has been synced to disk since it was last written
 }
@@ -93,7 +93,7 @@ func (d *Draft) releaseLocked(k *chunk) {
 	if d.writer.open != nil && d.writer.open.chunk == k {
 		d.writer.closeFile()
 	}
-	k.Local, k.Summed, k.wire = nil, false, wireSum{}
+	k.Local, k.Summed, k.prefix = nil, false, prefixSums{}
 	k.cuts++
 	d.chargeChunkLocked(k)
 	if len(k.Dirty) == 0 {

@@ -38,6 +38,7 @@ type Container struct {
 	limit        atomic.Int64
 	hits, misses atomic.Int64
 	files        atomic.Int64 // of the drafts
+	pageOuts     atomic.Int64 // calls to advise that are under way
 	transfers    atomic.Int64 // whose end may make room
 
 	// speed is that of one connection. The mounts share it, since a mount that

@@ -261,7 +261,7 @@ func (d *Draft) Discard() {
 	d.writer.closeFile()
 	var unwanted []*chunk
 	for _, k := range d.chunks {
-		if stored && k.Summed && k.isPrefix() && d.view.donate(h.Base, k.Local[0], d.fileOf(k), k.Sum) {
+		if stored && k.Summed && k.isPrefix() && d.view.donate(h.Base, k, d.fileOf(k)) {
 			k.Local = nil
 			d.chargeChunkLocked(k)
 		}

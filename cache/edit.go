@@ -72,7 +72,7 @@ func (d *Draft) truncateLocked(size int64, overwrite bool) error {
 	for _, k := range d.chunks {
 		if chunkAt(h.Unit, k.Start).End > size && (k.Local.Overlaps(size, math.MaxInt64) || k.dropped()) {
 			k.Local, k.Dirty = k.Local.Before(size), k.Dirty.Before(size)
-			k.Block, k.Summed, k.wire = "", false, wireSum{}
+			k.Block, k.Summed, k.prefix = "", false, prefixSums{}
 			k.cuts++
 			k.cancelUpload()
 			cut = append(cut, k)

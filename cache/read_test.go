@@ -408,6 +408,22 @@ func TestCallerThatLeavesDoesNotWasteItsDownload(t *testing.T) {
 	})
 }
 
+func TestMountStopsGuessingWhileFilesComeFromTheCache(t *testing.T) {
+	files := folderOf("dir", 2, 1000)
+	b := newReadBed(t, 64*mib, files...)
+	v, blobs := b.mount(accountKey), b.blobs(files)
+	must(t, b.readAll(v, blobs[0]))
+	for i := range quietAfter + 1 {
+		if got := v.WantsGuesses(); got != (i < quietAfter) {
+			t.Fatalf("after %d cached files, it says %v", i, got)
+		}
+		must(t, b.readAll(v, blobs[0]))
+	}
+	if must(t, b.readAll(v, blobs[1])); !v.WantsGuesses() {
+		t.Error("a download did not start the guessing again")
+	}
+}
+
 func TestWalkThroughAFolderFetchesItsNextFiles(t *testing.T) {
 	files := folderOf("dir", 40, 1000)
 	b := newReadBed(t, 64*mib, files...)

@@ -74,7 +74,10 @@ func (d *Draft) stageLocked(k *chunk) {
 	ctx, cancel := context.WithCancel(azure.WithScope(s.ctx, d.head.Props.Scope))
 	mine := &sending{cancel, v.flow.Submit(sched.Request{Direction: sched.Up, Bytes: whole.Len(), Guess: true})}
 	k.sending = mine
-	name, sum, ended := d.head.Name, k.wire, v.transfer()
+	name, sum, ended := d.head.Name, k.prefix.wire, v.transfer()
+	if file := d.fileOf(k); k.Start >= keptInMemory {
+		v.spawn(func() { d.c.pageOut(file, ctx.Done()) }) // the upload's end cancels ctx
+	}
 	v.spawn(func() {
 		defer ended()
 		defer cancel()

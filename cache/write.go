@@ -16,10 +16,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"hash/crc32"
 	"time"
 
-	"github.com/minio/crc64nvme"
 	"golang.org/x/sys/unix"
 
 	"blobfused/azure"
@@ -135,7 +133,7 @@ func (d *Draft) storeInChunk(p []byte, w written, whole span.Span) error {
 
 	if err = cmp.Or(err, d.usableLocked()); err != nil {
 		d.writer.closeFile()
-		k.Summed, k.wire = false, wireSum{}
+		k.Summed, k.prefix = false, prefixSums{}
 		if fresh {
 			d.c.drafts.Remove(d.fileOf(k))
 		}
@@ -262,47 +260,4 @@ func (d *Draft) catchUp(start int64) error {
 	}
 	d.growing = k
 	return nil
-}
-
-// runningSums are a chunk's checksums, kept up as its bytes arrive so that they
-// need not be read back. Both are CRCs, which cost a small part of the copy.
-type runningSums struct {
-	local      uint32 // the CRC-32C of every local format, over the bytes in the file
-	localValid bool
-	localEnd   int64 // where those end in the file
-	wire       wireSum
-}
-
-// wireSum is the CRC-64 that the service checks, over the first bytes of a block.
-type wireSum struct {
-	crc    uint64
-	length int64
-}
-
-func (k *chunk) sums() runningSums {
-	if len(k.Local) == 0 {
-		return runningSums{localValid: true}
-	}
-	return runningSums{k.Sum, k.Summed, k.end() - k.Start, k.wire}
-}
-
-func (k *chunk) setSums(s runningSums) { k.Sum, k.Summed, k.wire = s.local, s.localValid, s.wire }
-
-// add takes in a write of p at off in the chunk's file.
-func (s *runningSums) add(p []byte, off int64) {
-	if s.localValid = s.localValid && off >= s.localEnd; s.localValid {
-		s.local = crc32.Update(s.local, journal.Castagnoli, p)
-	}
-	if off < s.wire.length {
-		s.wire = wireSum{}
-	}
-	if off == s.wire.length {
-		_, _ = s.wire.Write(p)
-	}
-}
-
-// Write implements io.Writer, and never fails.
-func (s *wireSum) Write(p []byte) (int, error) {
-	s.crc, s.length = crc64nvme.Update(s.crc, p), s.length+int64(len(p))
-	return len(p), nil
 }

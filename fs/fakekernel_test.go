@@ -33,6 +33,8 @@ type fakeKernel struct {
 	replayed chan struct{} // closed once that request is answered
 
 	pushed sync.Map // by node, the size that the mount has pushed and no open has taken
+	// dirtyPage, if set, sends a page that a mapping has changed, as the kernel does before it drops one.
+	dirtyPage atomic.Pointer[func()]
 
 	mu      sync.Mutex
 	dropped []string // the names that the mount has invalidated
@@ -52,9 +54,15 @@ type connection struct {
 
 func (c connection) Replayed() <-chan struct{} { return c.replayed }
 
-func (k *fakeKernel) InvalidateAttr(uint64) error                { return nil }
-func (k *fakeKernel) InvalidatePages(uint64, int64, int64) error { return nil }
-func (k *fakeKernel) Prune([]uint64) error                       { return nil }
+func (k *fakeKernel) InvalidateAttr(uint64) error { return nil }
+func (k *fakeKernel) Prune([]uint64) error        { return nil }
+
+func (k *fakeKernel) InvalidatePages(uint64, int64, int64) error {
+	if send := k.dirtyPage.Swap(nil); send != nil {
+		(*send)()
+	}
+	return nil
+}
 
 func (k *fakeKernel) Extend(node uint64, size int64, _ byte) error {
 	k.pushed.Store(node, uint64(size))

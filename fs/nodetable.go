@@ -36,6 +36,8 @@ type nodeTable struct {
 	drafted map[*node]struct{} // the nodes that have a draft
 	retries retries
 
+	directWrites []*directWrite
+
 	replaying bool      // a dead worker's requests have yet to run again, so storage may be ahead of the nodes
 	seesOpens bool      // the kernel sends OPEN, so a node without handles is not open
 	droppedAt time.Time // when the kernel last dropped all unused nodes

@@ -119,27 +119,11 @@ func (c *call) openLocked(n *node, flags uint32, out *fuse.OpenOut) error {
 	switch {
 	case !write:
 		out.OpenFlags |= fuse.FOPEN_NOFLUSH
-	case isAppend(flags) && c.notifier.pageCache() != nil && !c.o.wantsWriteCache():
-		// Through its cache, the kernel would split a line at the end of a page, and
-		// a commit in between would let another machine's line into the middle.
+	case c.writesDirect(flags, open):
 		out.OpenFlags |= fuse.FOPEN_DIRECT_IO
 		c.table.SetDirect(c.table.Handle(c.id()))
 	}
 	return nil
-}
-
-// dropStalePages runs after a write. One that bypassed the kernel's cache leaves old
-// pages there: before Linux 6.6 always, and later if a reader fetches one meanwhile.
-// Such a write holds no page's lock, so waiting for those is safe.
-func (c *call) dropStalePages(in *fuse.WriteIn) {
-	direct := false
-	c.locked(func() {
-		h := c.table.Handle(in.Fh)
-		direct = h != nil && h.Direct && in.WriteFlags&fuse.WRITE_CACHE == 0
-	})
-	if pages := c.notifier.pageCache(); direct && pages != nil {
-		_ = pages.InvalidatePages(in.NodeId, int64(in.Offset), int64(in.Size)) // it fails only if there are none
-	}
 }
 
 // shareLocked notes that a file has a writer that may not have used O_TRUNC.

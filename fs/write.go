@@ -22,20 +22,34 @@ func (o ops) Write(interrupt <-chan struct{}, in *fuse.WriteIn, data []byte) (ui
 		if in.Offset > uint64(cache.MaxSize-len(data)) {
 			return syscall.EFBIG
 		}
-		defer c.dropStalePages(in)
-		e := edit{keep: true, write: true, bytes: len(data), unprivileged: in.WriteFlags&fuse.WRITE_KILL_SUIDGID != 0}
-		e.cached = in.WriteFlags&fuse.WRITE_CACHE != 0
-		return c.edit(n, e, func(d *cache.Draft) error {
-			off := int64(in.Offset)
-			switch {
-			case e.cached || in.Flags&syscall.O_APPEND == 0:
-				return d.WriteAt(c, data, off)
-			case c.replayed(): // its first run may have got part of the way
-				done := min(max(d.State().Size-off, 0), int64(len(data)))
-				return d.Append(c, data[done:], off+done)
+		direct := false
+		c.locked(func() {
+			if in.WriteFlags&fuse.WRITE_CACHE != 0 {
+				c.patchPageLocked(n, data, int64(in.Offset))
+			} else if h := c.table.Handle(in.Fh); h != nil {
+				direct = h.Direct
 			}
-			return d.Append(c, data, off)
 		})
+		if direct {
+			return c.writeDirect(n, in, data, func() error { return c.write(n, in, data) })
+		}
+		return c.write(n, in, data)
+	})
+}
+
+func (c *call) write(n *node, in *fuse.WriteIn, data []byte) error {
+	e := edit{keep: true, write: true, bytes: len(data), unprivileged: in.WriteFlags&fuse.WRITE_KILL_SUIDGID != 0}
+	e.cached = in.WriteFlags&fuse.WRITE_CACHE != 0
+	return c.edit(n, e, func(d *cache.Draft) error {
+		off := int64(in.Offset)
+		switch {
+		case e.cached || in.Flags&syscall.O_APPEND == 0:
+			return d.WriteAt(c, data, off)
+		case c.replayed(): // its first run may have got part of the way
+			done := min(max(d.State().Size-off, 0), int64(len(data)))
+			return d.Append(c, data[done:], off+done)
+		}
+		return d.Append(c, data, off)
 	})
 }
 

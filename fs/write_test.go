@@ -42,6 +42,21 @@ func TestLargeFileIsStoredAndPatched(t *testing.T) {
 	}
 }
 
+func TestMappedPageDoesNotUndoADirectWrite(t *testing.T) {
+	k := mountWith(t, blobs{"f": "old"})
+	appender, mapper := k.open("f", os.O_WRONLY|os.O_APPEND), k.open("f", os.O_RDWR)
+	k.dirtyPage.Store(new(func() {
+		noError(t, k.send(mapper.node, func(fs fuse.RawFileSystem, h fuse.InHeader) fuse.Status {
+			_, status := fs.Write(nil, &fuse.WriteIn{InHeader: h, Fh: mapper.handle, WriteFlags: fuse.WRITE_CACHE}, []byte("OLD\x00\x00"))
+			return status
+		}))
+	}))
+	appender.write("new")
+	noError(t, mapper.close())
+	noError(t, appender.close())
+	k.want(blobs{"f": "OLDnew"})
+}
+
 func TestTruncateAndFallocate(t *testing.T) {
 	k := mountWith(t, blobs{"f": "0123456789"})
 	noError(t, k.truncate("f", 4))

@@ -188,13 +188,40 @@ func TestAppendersInterleaveWholeLines(t *testing.T) {
 
 func TestSyncWritesAreStoredWhenTheyReturn(t *testing.T) {
 	m := mountEmpty(t)
-	for name, flag := range map[string]int{"sync": unix.O_SYNC, "dsync": unix.O_DSYNC} {
-		f := m.Open(name, os.O_WRONLY|os.O_CREATE|flag)
-		f.Write("one")
-		m.Store.WantBlob(name, "one")
-		f.Write("two")
-		m.Store.WantBlob(name, "onetwo")
+	for mode, access := range map[string]int{"write": os.O_WRONLY, "append": os.O_WRONLY | os.O_APPEND, "update": os.O_RDWR} {
+		for name, flag := range map[string]int{mode + "-sync": unix.O_SYNC, mode + "-dsync": unix.O_DSYNC} {
+			f := m.Open(name, access|os.O_CREATE|flag)
+			f.Write("one")
+			m.Store.WantBlob(name, "one")
+			f.Write("two")
+			m.Store.WantBlob(name, "onetwo")
+		}
+		f := m.Open(mode, access|os.O_CREATE)
+		_, err := unix.Pwritev2(f.FD(), [][]byte{[]byte("one")}, 0, unix.RWF_DSYNC)
+		check(t, err)
+		m.Store.WantBlob(mode, "one")
 	}
+}
+
+func TestWriteOnlyFileTakesNoPagesAndLeavesNoneStale(t *testing.T) {
+	old, fresh := noise(1, mib), noise(2, mib)
+	m := mountWith(t, map[string]string{"f": old})
+	m.Read("f")
+	f := m.Open("f", os.O_WRONLY)
+	m.WantFile("f", old)
+	f.Write(fresh)
+	python(m.Dir, `
+import ctypes, mmap, os, re
+if tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) >= (6, 6):
+    with open("f", "rb") as f:
+        mapping = mmap.mmap(f.fileno(), 0, mmap.MAP_PRIVATE)
+    pages = ctypes.create_string_buffer(len(mapping) // mmap.PAGESIZE)
+    assert ctypes.CDLL(None).mincore(ctypes.byref(ctypes.c_char.from_buffer(mapping)), ctypes.c_size_t(len(mapping)), pages) == 0
+    assert not any(pages.raw), "the kernel has kept pages of the file"
+`).Must(t)
+	m.WantFile("f", fresh)
+	f.Close()
+	m.Store.WantBlob("f", fresh)
 }
 
 func TestDirectIOAgreesWithThePageCache(t *testing.T) {

@@ -17,8 +17,36 @@ type Source struct {
 	File   File
 	Span   span.Span
 	Sum    uint32 // the CRC-32C of the range
+	// Blocks, if they cover the range, spare the store from reading the file.
+	Blocks BlockSums
 	// Credential may read all of File. It may be empty.
 	Credential string
+}
+
+// BlockSums are the checksums of the blocks of some bytes. A copy keeps its value
+// while another takes in more.
+type BlockSums struct {
+	whole  []uint32
+	last   uint32 // of the bytes after those blocks
+	length int64
+}
+
+// Add takes in the next bytes.
+func (s *BlockSums) Add(p []byte) {
+	for len(p) > 0 {
+		n := min(int64(len(p)), BlockSize-s.length%BlockSize)
+		s.last, s.length, p = crc32.Update(s.last, castagnoli, p[:n]), s.length+n, p[n:]
+		if s.length%BlockSize == 0 {
+			s.whole, s.last = append(s.whole, s.last), 0
+		}
+	}
+}
+
+func (s *BlockSums) of(i uint32) uint32 {
+	if int(i) < len(s.whole) {
+		return s.whole[i]
+	}
+	return s.last
 }
 
 // adoption is a Source whose file has been moved into the store as a segment, and
@@ -27,6 +55,7 @@ type adoption struct {
 	segment *segment
 	span    span.Span
 	sum     uint32
+	blocks  BlockSums
 	changed span.Set // what Carry has since made stale; guarded by Store.mu
 }
 
@@ -55,7 +84,7 @@ func (s *Store) Adopt(g Source) bool {
 	adopted.size = (g.Span.Len() + sector - 1) / sector * sector
 	j := &job{
 		Block:    Block{File: g.File, Credential: g.Credential, Done: func(error) {}},
-		adoption: &adoption{segment: adopted, span: g.Span, sum: g.Sum},
+		adoption: &adoption{segment: adopted, span: g.Span, sum: g.Sum, blocks: g.Blocks},
 	}
 	s.edit(func(e edit) {
 		if s.pushLocked(j) { // else the next Open deletes the file
@@ -67,8 +96,8 @@ func (s *Store) Adopt(g Source) bool {
 	return true
 }
 
-// indexAdopted reads an adopted file for the checksums of its blocks, and enters them in the
-// index. A small one is copied to a shared segment, so that it costs no inode.
+// indexAdopted enters an adopted file's blocks in the index. A small one is copied to
+// a shared segment, so that it costs no inode.
 func (s *Store) indexAdopted(j *job) error {
 	s.writing.Lock()
 	defer s.writing.Unlock()
@@ -103,10 +132,23 @@ func (s *Store) indexAdopted(j *job) error {
 	return err
 }
 
-// readAdopted returns the locations of an adopted file's whole blocks and, if it is small, the blocks too.
+// readAdopted returns the locations of an adopted file's whole blocks and, if it is small, the
+// blocks too. A large one is read only if its writer could not give their checksums.
 func (s *Store) readAdopted(f File, g *adoption) (first uint32, locations []Location, blocks []payload, err error) {
 	first, end := blocksIn(f, g.span)
+	locate := func(i, sum uint32) {
+		start := int64(i) * BlockSize
+		locations = append(locations, Location{
+			segment: g.segment.id, slot: i - first, offset: start - g.span.Start, length: min(BlockSize, g.span.End-start), sum: sum,
+		})
+	}
 	small := g.span.Len() < 4*minSegment
+	if !small && g.blocks.length == g.span.Len() && g.span.Start%BlockSize == 0 {
+		for i := first; i < end; i++ {
+			locate(i, g.blocks.of(i-first))
+		}
+		return first, locations, nil, nil
+	}
 	buffer := make([]byte, min(BlockSize, g.span.Len()))
 	var sum uint32
 	err = s.dir.With(g.segment.name(), unix.O_RDONLY, func(file folder.File) error {
@@ -118,9 +160,7 @@ func (s *Store) readAdopted(f File, g *adoption) (first uint32, locations []Loca
 			}
 			sum = crc32.Update(sum, castagnoli, p)
 			if i >= first && i < end {
-				locations = append(locations, Location{
-					segment: g.segment.id, slot: i - first, offset: off - g.span.Start, length: int64(len(p)), sum: crc32.Checksum(p, castagnoli),
-				})
+				locate(i, crc32.Checksum(p, castagnoli))
 				if small {
 					blocks = append(blocks, newPayload(append([]byte(nil), p...)))
 				}

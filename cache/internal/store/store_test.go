@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -294,6 +295,25 @@ func TestAdoptedFileGivesItsWholeBlocksUnlessItIsDamaged(t *testing.T) {
 	must(t, os.WriteFile(filepath.Join(r.drafts.Path(), "adoption"), make([]byte, 100), 0o600))
 	r.Adopt(Source{Folder: r.drafts, Name: "adoption", File: other.File, Span: span.Span{End: 100}, Sum: crc32.Checksum(other.data, castagnoli)})
 	r.want(other, 0)
+}
+
+func TestAdoptedFileWithSumsIsCheckedOnlyWhenItIsRead(t *testing.T) {
+	r := newRig(t, 64*mib)
+	b := newBlob("f", "1", 32*BlockSize+7)
+	s := span.Span{Start: 16 * BlockSize, End: b.Size}
+	var sums BlockSums
+	for piece := range slices.Chunk(b.data[s.Start:], 100_000) {
+		sums.Add(piece)
+	}
+	damaged := slices.Clone(b.data[s.Start:])
+	damaged[3*BlockSize]++
+	must(t, os.WriteFile(filepath.Join(r.drafts.Path(), "adoption"), damaged, 0o600))
+	r.Adopt(Source{Folder: r.drafts, Name: "adoption", File: b.File, Span: s, Blocks: sums})
+	r.flush()
+	if cached := r.Find(b.File).Cached; cached != s.Len() {
+		t.Errorf("the store took %d of %d bytes", cached, s.Len())
+	}
+	r.want(b, s.Len()-BlockSize)
 }
 
 func TestProofsLastAndNameNoCredential(t *testing.T) {

@@ -1,0 +1,69 @@
+package fs
+
+// This file holds what a mount needs for handles whose writes bypass the kernel's
+// page cache (FOPEN_DIRECT_IO). The kernel then leaves two jobs to us: to keep the
+// pages that other handles have cached right, and to honour O_SYNC.
+
+import (
+	"slices"
+	"syscall"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+)
+
+// flushesBeforeDirectWrite says that the kernel sends and drops the pages that such a write overlaps.
+var flushesBeforeDirectWrite = kernelAtLeast(6, 6)
+
+// writesDirect says whether a new handle's writes are to bypass the kernel's cache.
+// others is how many handles its file has already.
+func (c *call) writesDirect(flags uint32, others int) bool {
+	switch {
+	case flags&syscall.O_ACCMODE != syscall.O_WRONLY || c.notifier.pageCache() == nil || c.o.wantsWriteCache():
+		return false
+	case isAppend(flags):
+		// Through its cache, the kernel would split a line at the end of a page, and
+		// a commit in between would let another machine's line into the middle.
+		return true
+	}
+	// The draft has the bytes in memory already, so the kernel's copy would only double
+	// the pages that a large file takes. With O_SYNC, each part of a write would be a commit.
+	return flushesBeforeDirectWrite && others == 0 && flags&syscall.O_DSYNC == 0
+}
+
+// directWrite is a write that is under way past the kernel's cache.
+type directWrite struct {
+	node *node
+	off  int64
+	data []byte
+}
+
+// writeDirect runs write, which puts data in n's draft, for a handle that bypasses the kernel's cache.
+func (c *call) writeDirect(n *node, in *fuse.WriteIn, data []byte, write func() error) error {
+	w := &directWrite{n, int64(in.Offset), data}
+	c.locked(func() { c.directWrites = append(c.directWrites, w) })
+	err := write()
+	// Old pages are left before Linux 6.6 always, and later if a reader fetches one
+	// meanwhile. This write holds no page's lock, so waiting for those is safe.
+	if pages := c.notifier.pageCache(); pages != nil {
+		_ = pages.InvalidatePages(n.ID, w.off, int64(len(data))) // it fails only if there are none
+	}
+	c.locked(func() {
+		c.directWrites = slices.DeleteFunc(c.directWrites, func(other *directWrite) bool { return other == w })
+	})
+	if err == nil && in.Flags&syscall.O_DSYNC != 0 { // no FSYNC will follow
+		err = c.sync(n)
+	}
+	return err
+}
+
+// patchPageLocked is for bytes that the kernel sends from its cache. If a mapping has
+// changed a page that a direct write is about to drop, the kernel sends all of that
+// page, whose old bytes would undo the write.
+func (m *nodeTable) patchPageLocked(n *node, page []byte, off int64) {
+	for _, w := range m.directWrites {
+		start, end := max(off, w.off), min(off+int64(len(page)), w.off+int64(len(w.data)))
+		if w.node == n && start < end {
+			copy(page[start-off:end-off], w.data[start-w.off:])
+		}
+	}
+}
