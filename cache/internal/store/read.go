@@ -87,9 +87,12 @@ func (s *Store) Touch(f File) {
 		s.Use(s.Locate(f, 0, int(f.Blocks())))
 		return
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if r := s.reading().file(f.key()); r != nil {
+	s.mu.RLock() // the index may have to read the disk
+	r := s.reading().file(f.key())
+	s.mu.RUnlock()
+	if r != nil {
+		s.mu.Lock()
+		defer s.mu.Unlock()
 		s.opened[r.id] = s.meta.clock
 	}
 }
