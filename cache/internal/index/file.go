@@ -83,7 +83,7 @@ func (f *file) open(flags int) (db *bolt.DB, handle *os.File, err error) {
 	damage := guard(func() {
 		db, err = bolt.Open(f.name, 0, &bolt.Options{
 			OpenFile:     func(string, int, os.FileMode) (*os.File, error) { return handle, nil },
-			Timeout:      2 * time.Second, // for the lock of a worker that is still dying
+			Timeout:      2 * time.Second, // for the file's lock
 			FreelistType: bolt.FreelistMapType,
 			NoStatistics: true,
 		})
@@ -98,6 +98,9 @@ func (f *file) open(flags int) (db *bolt.DB, handle *os.File, err error) {
 		}
 		return nil, nil, err
 	}
+	// The keeper lets one worker write at a time. A killed one can keep its descriptors until
+	// the next has answered a request, and with them this lock, which would cost the whole cache.
+	_ = unix.Flock(int(fd), unix.LOCK_UN) // it cannot fail on an open descriptor
 	db.AllocSize = 256 << 10
 	return db, handle, nil
 }

@@ -88,6 +88,18 @@ func TestDamageThatIsFoundWhileTheFileClosesIsKept(t *testing.T) {
 	})
 }
 
+// A killed worker keeps its descriptors for as long as the kernel holds one of its threads.
+func TestIndexOpensWhileADeadWorkerStillHasItOpen(t *testing.T) {
+	dir := newFolder(t)
+	dead := open(t, dir)
+	dead.Apply(Changes{"kept": []byte("1")})
+	must(t, dead.Commit())
+	x := open(t, dir)
+	if must(t, x.Damage()); string(x.Get("kept")) != "1" {
+		t.Errorf("got %q", x.Get("kept"))
+	}
+}
+
 func TestDamageReadsAsMissing(t *testing.T) {
 	dir := newFolder(t)
 	path := filepath.Join(dir.Path(), "index")

@@ -79,8 +79,8 @@ func (t *tree) lookup(key []byte) []byte {
 
 type treePage []byte
 
-// page returns a page from its place in memory, or reads it into buffer. A page
-// has a place only if its parent is kept, and it returns its children's if it is kept itself.
+// page returns a page from its place in memory, or reads it into buffer. place is nil
+// unless the page's parent is kept. The second result is the places of a kept page's children.
 func (t *tree) page(id uint64, place *atomic.Pointer[branch], buffer *[]byte) (treePage, []atomic.Pointer[branch]) {
 	if place == nil {
 		return t.readPage(id, buffer), nil
