@@ -414,12 +414,12 @@ func TestMountStopsGuessingWhileFilesComeFromTheCache(t *testing.T) {
 	v, blobs := b.mount(accountKey), b.blobs(files)
 	must(t, b.readAll(v, blobs[0]))
 	for i := range quietAfter + 1 {
-		if got := v.WantsGuesses(); got != (i < quietAfter) {
+		if got := v.CountFile(); got != (i < quietAfter) {
 			t.Fatalf("after %d cached files, it says %v", i, got)
 		}
 		must(t, b.readAll(v, blobs[0]))
 	}
-	if must(t, b.readAll(v, blobs[1])); !v.WantsGuesses() {
+	if must(t, b.readAll(v, blobs[1])); !v.CountFile() {
 		t.Error("a download did not start the guessing again")
 	}
 }

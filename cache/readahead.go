@@ -162,10 +162,10 @@ func (r *Reader) prefetch(bytes int64, soon bool) {
 // quietAfter is how many files in a row may be read with no request before the mount stops guessing.
 const quietAfter = 256
 
-// WantsGuesses is told that a file is being read from its start, and says whether to call
+// CountFile is told that a file is being read from its start, and says whether to call
 // PrefetchAfter. While files come from the cache, their neighbours most likely will too,
 // and making sure would cost a look at the index for each.
-func (v *View) WantsGuesses() bool { return v.quietFiles.Add(1) <= quietAfter }
+func (v *View) CountFile() (prefetch bool) { return v.quietFiles.Add(1) <= quietAfter }
 
 // Page is a page of a folder's listing.
 type Page = guess.Page

@@ -26,8 +26,9 @@ func (c *call) writesDirect(flags uint32, others int) bool {
 		return true
 	}
 	// The draft has the bytes in memory already, so the kernel's copy would only double
-	// the pages that a large file takes. With O_SYNC, each part of a write would be a commit.
-	return flushesBeforeDirectWrite && others == 0 && flags&syscall.O_DSYNC == 0
+	// the pages that a large file takes. But a file that is open already may be mapped, as
+	// a database is. And the kernel sends a large write in parts, which must not each be a commit.
+	return flushesBeforeDirectWrite && others == 0 && flags&syscall.O_DSYNC == 0 && !c.o.Synchronous
 }
 
 // directWrite is a write that is under way past the kernel's cache.
@@ -42,23 +43,29 @@ func (c *call) writeDirect(n *node, in *fuse.WriteIn, data []byte, write func() 
 	w := &directWrite{n, int64(in.Offset), data}
 	c.locked(func() { c.directWrites = append(c.directWrites, w) })
 	err := write()
-	// Old pages are left before Linux 6.6 always, and later if a reader fetches one
-	// meanwhile. This write holds no page's lock, so waiting for those is safe.
-	if pages := c.notifier.pageCache(); pages != nil {
+	// The kernel may have old pages: it keeps them if it is older than Linux 6.6, and any
+	// reader may have fetched one meanwhile. This write holds no page's lock, so it may wait for those.
+	pages := c.notifier.pageCache()
+	if pages != nil {
 		_ = pages.InvalidatePages(n.ID, w.off, int64(len(data))) // it fails only if there are none
 	}
 	c.locked(func() {
 		c.directWrites = slices.DeleteFunc(c.directWrites, func(other *directWrite) bool { return other == w })
 	})
-	if err == nil && in.Flags&syscall.O_DSYNC != 0 { // no FSYNC will follow
-		err = c.sync(n)
+	if err != nil || in.Flags&syscall.O_DSYNC == 0 || len(data) == 0 {
+		return err
+	}
+	// No FSYNC will follow. If this one fails the bytes are still in the file, but the kernel
+	// would not count them, and would place the next append on top of them.
+	if err = c.sync(n); err != nil && pages != nil {
+		_ = pages.Extend(n.ID, w.off+int64(len(data)), data[len(data)-1]) // it fails only if the connection has ended
 	}
 	return err
 }
 
-// patchPageLocked is for bytes that the kernel sends from its cache. If a mapping has
-// changed a page that a direct write is about to drop, the kernel sends all of that
-// page, whose old bytes would undo the write.
+// patchPageLocked copies the direct writes that are under way into page, which the kernel
+// has sent from its cache. Before it drops a page that a mapping has changed, the kernel
+// sends all of it, and its old bytes would undo the write.
 func (m *nodeTable) patchPageLocked(n *node, page []byte, off int64) {
 	for _, w := range m.directWrites {
 		start, end := max(off, w.off), min(off+int64(len(page)), w.off+int64(len(w.data)))

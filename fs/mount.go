@@ -63,6 +63,8 @@ type Options struct {
 
 	FlushInterval time.Duration // if above 0, how often an open file that only grows is committed
 
+	Synchronous bool // it is mounted with -o sync
+
 	// Immutable is for a read-only mount on which nothing expires. It overrides the timeouts.
 	Immutable bool
 	// NegativeTimeout is how long a missing name is remembered; nil means 5 s.

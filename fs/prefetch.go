@@ -21,7 +21,7 @@ func (m *Mount) opened(n *node) {
 // prefetchAfter is told that a file is being read from its start. It shows the
 // cache the file's neighbours, which may be read next.
 func (m *Mount) prefetchAfter(n *node) {
-	if !m.view.WantsGuesses() {
+	if prefetch := m.view.CountFile(); !prefetch {
 		return
 	}
 	var b *azure.Blob

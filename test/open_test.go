@@ -203,6 +203,33 @@ func TestSyncWritesAreStoredWhenTheyReturn(t *testing.T) {
 	}
 }
 
+func TestAppendGoesAfterASyncAppendWhoseWriterWasKilled(t *testing.T) {
+	m := mountWith(t, map[string]string{"log": "one\n"})
+	f := m.Open("log", os.O_WRONLY|os.O_APPEND)
+	gate := testbed.NewGate()
+	m.Proxy.Inject(testbed.Rule{Kinds: testbed.Changes, Times: 1, Do: gate.HoldReply})
+	writer := python(m.Dir, `
+import os
+os.write(os.open("log", os.O_WRONLY | os.O_APPEND | os.O_SYNC), b"two two two\n")`).Start(t)
+	awaitHeld(t, gate)
+	writer.Signal(syscall.SIGKILL)
+	eventually(t, patience, "the write to fail", func() bool { return procStatus(writer.process.Pid, "VmSize") == "" })
+	gate.Open()
+	writer.Wait(patience)
+	f.Write("three\n")
+	f.Close()
+	m.Store.WantBlob("log", "one\ntwo two two\nthree\n")
+}
+
+func TestLargeWriteOnASyncMountIsOneCommit(t *testing.T) {
+	m := mountEmpty(t, "-o", "sync")
+	f := m.Open("f", os.O_WRONLY|os.O_CREATE)
+	m.Proxy.Reset()
+	f.Write(noise(1, mib))
+	wantEqual(t, "uploads", m.Proxy.Counts().Total(testbed.Changes...), 1)
+	m.Store.WantBlob("f", noise(1, mib))
+}
+
 func TestWriteOnlyFileTakesNoPagesAndLeavesNoneStale(t *testing.T) {
 	old, fresh := noise(1, mib), noise(2, mib)
 	m := mountWith(t, map[string]string{"f": old})

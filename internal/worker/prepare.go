@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"os"
+	"slices"
 
 	"golang.org/x/time/rate"
 
@@ -60,7 +61,8 @@ func (w *worker) assemble(ctx context.Context, m *mount, a control.Attachment) (
 		ID: a.ID, Scope: m.scope, ReadOnly: c.ReadOnly, WriteBack: c.WriteBack, AllowOther: c.AllowOther,
 		Timeout: c.Timeout, AttrTimeout: c.AttrTimeout, EntryTimeout: c.EntryTimeout, UID: c.UID, GID: c.GID, Umask: c.Umask,
 		NegativeTimeout: c.NegativeTimeout, TrustListings: c.TrustListings, Immutable: c.Immutable, Filter: c.Filter,
-		FlushInterval: c.FlushInterval, Lease: m.lease, Resumed: a.Resumed, Log: m.log,
+		FlushInterval: c.FlushInterval, Synchronous: slices.Contains(c.KernelFlags, "sync"),
+		Lease: m.lease, Resumed: a.Resumed, Log: m.log,
 	})
 	if err != nil {
 		return err

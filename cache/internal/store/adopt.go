@@ -23,8 +23,8 @@ type Source struct {
 	Credential string
 }
 
-// BlockSums are the checksums of the blocks of some bytes. A copy keeps its value
-// while another takes in more.
+// BlockSums are the checksums of the blocks of some bytes. Copies share memory, so
+// only the latest may take in more; the others then keep their values.
 type BlockSums struct {
 	whole  []uint32
 	last   uint32 // of the bytes after those blocks

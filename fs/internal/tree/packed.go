@@ -34,7 +34,7 @@ type packed struct {
 	outline         // with its chunks
 	data    []byte  // of all chunks, one after another
 	ends    []int32 // where each chunk ends in data
-	older   []Entry // those that the page before had held back, since the encoding has no times
+	older   []Entry // Name and At of the entries that were seen before the page was; the encoding has no At
 }
 
 func pack(p page) *packed {
