@@ -40,8 +40,8 @@ func TestNextWorkerFindsExactlyTheAcknowledgedWrites(t *testing.T) {
 		}
 		must(t, err)
 
-		found := b.successor()
-		b.mu.Lock()
+		b.mu.Lock() // or an upload could end between the two looks
+		found := b.successorLocked()
 		if found.head.State != b.head.State || found.head.Size != b.head.Size || !slices.Equal(found.dirtyLocked(), b.dirtyLocked()) {
 			t.Fatalf("step %d: found %v of %d bytes with %v; want %v of %d with %v", step,
 				found.head.State, found.head.Size, found.dirtyLocked(), b.head.State, b.head.Size, b.dirtyLocked())

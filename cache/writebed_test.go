@@ -110,6 +110,10 @@ func (b *writeBed) tryCommit(when Occasion) error {
 func (b *writeBed) successor() *Draft {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	return b.successorLocked()
+}
+
+func (b *writeBed) successorLocked() *Draft {
 	c := newContainer(b.c.disk, b.c.place)
 	c.unowned = room.New().Add(cleanBytes{b.c}, room.Terms{}).Unowned()
 	must(b.t, c.drafts.Make())
