@@ -95,6 +95,24 @@ func TestGuessesFollowWhatTheReaderUses(t *testing.T) {
 	}
 }
 
+// The kernel has four reads under way for one caller, and they arrive in any order.
+func TestColumnsWhoseReadsOvertakeEachOtherAreNotTakenForAShuffle(t *testing.T) {
+	for seed := range uint64(100) {
+		random := rand.New(rand.NewPCG(seed, 1))
+		r := &reader{Pattern: Pattern{Size: 500 * mib}}
+		for column := int64(7*mib + 12*kib); column < r.Size; column += 25 * mib {
+			for off := column; off < column+6*mib; off += reorder {
+				for _, i := range random.Perm(4) {
+					r.read(off+int64(i)*512*kib, 512*kib)
+				}
+			}
+		}
+		if r.all || r.bytes() > 160*mib || r.requests > 160 {
+			t.Fatalf("seed %d: %d MiB in %d requests, and fetch all is %v", seed, r.bytes()/mib, r.requests, r.all)
+		}
+	}
+}
+
 func TestPiecesFitTheWindowAndTheLink(t *testing.T) {
 	near, busy, far := Link{Rate: 60 * mib}, Link{Rate: 60 * mib, Saturated: true}, Link{Rate: 10 * mib, Saturated: true}
 	for _, c := range []struct {

@@ -241,7 +241,8 @@ func (p *Pattern) seek(off, end int64, outcome Outcome, allowance func() int64) 
 		return nil
 	}
 	if outcome == Missed {
-		if p.seeks++; off < t.last {
+		// A short step back may be only the kernel's reads overtaking each other.
+		if p.seeks++; off < t.last-reorder {
 			p.backwardSeeks++
 		}
 	}
