@@ -70,25 +70,17 @@ func (c *call) close(n *node) (err error) {
 func (o ops) Fsync(interrupt <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
 	return o.serve("fsync", interrupt, &in.InHeader, func(c *call) error {
 		n, err := c.node()
-		if err != nil {
-			return err
+		if err == nil && !n.IsDir() {
+			c.useKernelMtime(n)
+			err = c.commit(n)
 		}
-		return c.sync(n)
+		c.locked(func() {
+			if deferred := c.table.SwapDeferredError(0); deferred != 0 && err == nil {
+				err = deferred
+			}
+		})
+		return err
 	})
-}
-
-// sync stores a file. If that succeeds, it reports the mount's deferred error.
-func (c *call) sync(n *node) (err error) {
-	if !n.IsDir() {
-		c.useKernelMtime(n)
-		err = c.commit(n)
-	}
-	c.locked(func() {
-		if deferred := c.table.SwapDeferredError(0); deferred != 0 && err == nil {
-			err = deferred
-		}
-	})
-	return err
 }
 
 func (o ops) FsyncDir(interrupt <-chan struct{}, in *fuse.FsyncIn) fuse.Status {

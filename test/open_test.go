@@ -221,6 +221,28 @@ os.write(os.open("log", os.O_WRONLY | os.O_APPEND | os.O_SYNC), b"two two two\n"
 	m.Store.WantBlob("log", "one\ntwo two two\nthree\n")
 }
 
+// The kernel sends a large write in parts. If a later one fails, the program gets a
+// short count and no error, and writes the rest again.
+func TestSyncAppendThatFailsHalfwayIsNotStoredTwice(t *testing.T) {
+	m := mountWith(t, map[string]string{"log": ""})
+	data := noise(1, 3*mib/4)
+	f := m.Open("log", os.O_WRONLY|os.O_APPEND|os.O_SYNC)
+	fault := m.Proxy.Inject(testbed.Rule{Kinds: testbed.Changes, Skip: 1, Do: testbed.Fail(500, "InternalError")})
+	stored, err := unix.Write(f.FD(), []byte(data))
+	if err != nil || stored == len(data) {
+		t.Fatalf("the write gave %d and %v, not a short count", stored, err)
+	}
+	fault.Remove()
+	_, err = unix.Write(f.FD(), []byte(data[stored:]))
+	wantErr(t, "writing the rest", err, syscall.EIO)
+	wantKept(m.Bed, "log", data)
+	wantErr(t, "close", f.Raw.Close(), syscall.EIO)
+	m.Store.WantBlob("log", data[:stored])
+
+	m.Sh("echo more >>log")
+	m.Store.WantBlob("log", data[:stored]+"more\n")
+}
+
 func TestLargeWriteOnASyncMountIsOneCommit(t *testing.T) {
 	m := mountEmpty(t, "-o", "sync")
 	f := m.Open("f", os.O_WRONLY|os.O_CREATE)

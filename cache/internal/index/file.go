@@ -98,8 +98,9 @@ func (f *file) open(flags int) (db *bolt.DB, handle *os.File, err error) {
 		}
 		return nil, nil, err
 	}
-	// The keeper lets one worker write at a time. A killed one can keep its descriptors until
-	// the next has answered a request, and with them this lock, which would cost the whole cache.
+	// A killed worker can keep its descriptors until the next has answered a request, and with
+	// them this lock, which would cost the whole cache. The keeper lets one worker write at a
+	// time, unless a stalled disk holds up a dead one's last write. That would be damage like any other.
 	_ = unix.Flock(int(fd), unix.LOCK_UN) // it cannot fail on an open descriptor
 	db.AllocSize = 256 << 10
 	return db, handle, nil
