@@ -12,6 +12,10 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"blobfused/azure"
+	"blobfused/cache"
 	"blobfused/internal/testbed"
 )
 
@@ -89,6 +93,40 @@ func TestLateRefusalOfAnExclusiveFileIsStaleToOtherCalls(t *testing.T) {
 			k.wantKept(blobs{"f": "ours"})
 		})
 	}
+}
+
+func TestEditThatMeetsARefusalGivesItsErrno(t *testing.T) {
+	k := mountWith(t, blobs{"f": "old"})
+	n := k.open("f", replacing).write("ours").drafted()
+	c := &call{Mount: k.mount, header: &fuse.InHeader{}}
+	err := c.edit(n, edit{}, func(d *cache.Draft) error {
+		c.locked(func() { c.refuseLocked(n, azure.ErrChanged, true) }) // an upload ends just now
+		return d.Truncate(t.Context(), 0, true)
+	})
+	wantError(t, "the truncation", errnoOf(err), syscall.ESTALE)
+	k.wantKept(blobs{"f": "ours"})
+}
+
+func TestRefusedFileIsStaleIfTheWorkerDiesWhileKeepingIt(t *testing.T) {
+	k := mountWith(t, blobs{"f": "old"})
+	f := k.open("f", replacing).write("ours")
+	f.drafted().Live.file.draft.Keep(azure.ErrChanged) // the table has yet to hear of it
+	k.replaceWorker(k)
+	wantError(t, "a write", f.writeAt("more", 4), syscall.ESTALE)
+	k.wantKept(blobs{"f": "ours"})
+	k.wantFile("f", "old")
+}
+
+// drafted returns the file's node, which must have a draft.
+func (f *openFile) drafted() (found *node) {
+	f.k.mount.locked(func() {
+		for n := range f.k.mount.drafted {
+			if n.ID == f.node {
+				found = n
+			}
+		}
+	})
+	return found
 }
 
 func (k *fakeKernel) claimCount() int {

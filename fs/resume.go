@@ -27,11 +27,14 @@ func (m *Mount) resume() {
 		}
 	}
 	m.adoptLocked(byDraft)
+	// A draft that is in the journal and was not adopted has been kept, usually for a conflict.
+	kept := map[string]syscall.Errno{}
+	for _, e := range m.group.container.Entries() {
+		kept[e.Draft.ID()] = syscall.ESTALE
+	}
 	for _, n := range byDraft {
 		if n.Draft != "" && n.Live.file == nil { // its draft was kept, or lost with the cache folder
-			if n.Draft = ""; n.Failure == 0 {
-				n.Failure = syscall.EIO
-			}
+			n.Draft, n.Failure = "", cmp.Or(n.Failure, kept[n.Draft], syscall.EIO)
 			m.table.Move(n, nil, "")
 			m.table.Collect(n)
 		}

@@ -86,8 +86,10 @@ func (c *call) edit(n *node, e edit, change func(*cache.Draft) error) error {
 		if e.unprivileged {
 			err = c.dropPrivilegeLocked(n)
 		}
+	case n.Failure != 0: // it may have failed only meanwhile, and the draft's error has no errno
+		err = n.Failure
 	// A writer that is killed just stops. But a write from the kernel's cache has been acknowledged.
-	case e.write && n.Failure == 0 && (e.cached || errnoOf(err) != syscall.EINTR):
+	case e.write && (e.cached || errnoOf(err) != syscall.EINTR):
 		if errors.Is(err, azure.ErrChanged) {
 			c.tree.Invalidate(c.blobNameLocked(n))
 		}

@@ -184,7 +184,7 @@ func (f *fleet) useMount(m *machine, random *rand.Rand) {
 	conflict := errno == syscall.ESTALE || errno == syscall.ENOENT || errno == syscall.EEXIST && op.Kind == history.Create
 	doubt := errno == syscall.EIO && (op.CloseFailed || op.Kind == history.Save)
 	if err != nil && (op.Kind == history.List || !conflict && !doubt) {
-		f.t.Errorf("no other client explains the failure of %v: %v", op, err)
+		f.t.Errorf("no other client explains the failure of %v: %v\nits supervisor's log ends:\n%s", op, err, tail(m.Supervisor.Log(), 10))
 	}
 }
 
