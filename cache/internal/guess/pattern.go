@@ -152,7 +152,7 @@ func (p *Pattern) Read(off, end int64, outcome Outcome, allowance func() int64) 
 		if s.window = max(s.window, min(justified, longRun)); outcome != Hit {
 			s.window = max(s.window, justified)
 		}
-		plan.Ahead = append(plan.Ahead, p.advance(&s, min(s.window, allowance()/p.longStreams(s)))...)
+		plan.Ahead = append(plan.Ahead, p.advance(&s, min(s.window, justified, allowance()/p.longStreams(s)))...)
 	}
 	p.streams = slices.Insert(p.streams[:min(len(p.streams), maxStreams-1)], 0, s)
 	plan.Guessing = p.stride.repeats > 0 || slices.ContainsFunc(p.streams, func(s stream) bool { return s.window > 0 && s.ahead < p.Size })
@@ -173,7 +173,8 @@ func (p *Pattern) justified(s stream) int64 {
 	case s.start == 0 && used >= longRun:
 		return max(16*used, p.Expected)
 	case s.start == 0 && used >= bulkRead/2:
-		return max(min(16*used, 4*mib), p.Expected)
+		// One round trip brings enough to tell a long run from a header.
+		return max(min(32*used, max(longRun-s.next, longRun/2)), p.Expected)
 	case s.start == 0:
 		return p.Expected
 	case used >= 2*longRun:
