@@ -1,16 +1,18 @@
 // Package sched decides when each download and upload of a worker may start.
 //
 // A Scheduler has a budget in bytes for each direction. Every mount has a Flow,
-// and the flows that are busy get equal shares of the budget. Within its share
-// a flow has a window, which grows while more requests bring more throughput and
-// shrinks when they only slow each other down or the service throttles.
+// and the flows that are busy get equal shares of the budget. A flow may also
+// borrow what the others leave unused. Within that it has a window, which grows
+// while more requests bring more throughput and shrinks when they only slow each
+// other down or the service throttles.
 //
 // What must hold:
 //
 //   - A request that a caller waits for never waits for a guess. Guesses in
 //     flight are not counted against it, and queued ones start after it.
 //   - A flow never waits for another flow, so a stalled mount holds up nobody.
-//     A flow that is over its share starts nothing until it is below it again.
+//     It gets its share at once, and a borrower then starts nothing until the
+//     budget has room or it is below its own share again.
 //   - A request that is backing off holds no part of the window.
 package sched
 
@@ -46,8 +48,9 @@ type Request struct {
 type Scheduler struct {
 	budget int64
 
-	mu   sync.Mutex // guards every flow and ticket
-	busy [2]int64   // flows that have a request queued or running, by direction
+	mu      sync.Mutex // guards every flow and ticket
+	busy    [2]int64   // flows that have a request queued or running, by direction
+	running [2]int64   // the cost in flight of all flows
 }
 
 // New returns a scheduler that keeps about budget bytes in flight in each direction.
@@ -205,6 +208,7 @@ func (t *Ticket) leave() {
 }
 
 func (l *lane) charge(t *Ticket, cost int64) {
+	l.s.running[l.direction] += cost
 	l.running += cost
 	if !t.Guess {
 		l.demand += cost
@@ -241,7 +245,8 @@ func (l *lane) dispatch() {
 
 // limit is how much the lane may have in flight.
 func (l *lane) limit(guess bool) int64 {
-	share := l.s.budget / l.s.busy[l.direction]
+	others := l.s.running[l.direction] - l.running
+	share := max(l.s.budget/l.s.busy[l.direction], l.s.budget-others)
 	if !guess { // however many mounts are busy, each serves a few callers at once
 		share = max(share, 4*minCost[l.direction])
 	}

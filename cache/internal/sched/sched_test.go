@@ -123,6 +123,22 @@ func TestStalledFlowHoldsUpNoOtherAndGivesWay(t *testing.T) {
 	wantStarted(t, first, 17)
 }
 
+func TestFlowBorrowsWhatOthersLeaveAndGivesItBack(t *testing.T) {
+	s := New(16 * mib)
+	light := s.Flow()
+	submit(light, 1, true)
+	stream := submit(s.Flow(), 40, true)
+	wantStarted(t, stream, 15)
+
+	wantStarted(t, submit(light, 20, true), 7)
+	for _, ticket := range stream[:7] {
+		ticket.Done(nil)
+	}
+	wantStarted(t, stream, 15)
+	stream[7].Done(nil)
+	wantStarted(t, stream, 16)
+}
+
 func TestUploadsAndDownloadsDoNotCompete(t *testing.T) {
 	f := New(4 * mib).Flow()
 	submit(f, 10, false)
