@@ -51,7 +51,7 @@ func TestGuessesFollowWhatTheReaderUses(t *testing.T) {
 		misses, requests int
 		all              bool
 	}{
-		"head":            {96 * mib, func(r *reader) { r.read(0, 3*mib) }, 8 * mib, 1, 8, false},
+		"head":            {96 * mib, func(r *reader) { r.read(0, 3*mib) }, 7 * mib, 1, 7, false},
 		"stream":          {1024 * mib, func(r *reader) { r.read(0, 1024*mib) }, 1024 * mib, 1, 530, false},
 		"from the middle": {1024 * mib, func(r *reader) { r.read(512*mib, 512*mib) }, 512 * mib, 10, 280, false},
 		"columns": {500 * mib, func(r *reader) {
@@ -95,8 +95,8 @@ func TestGuessesFollowWhatTheReaderUses(t *testing.T) {
 	}
 }
 
-func TestFirstRoundTripOfAStreamReachesALongRun(t *testing.T) {
-	for first, want := range map[int64]int64{16 * kib: 16 * kib, 256 * kib: longRun} {
+func TestFirstRoundTripOfAStreamBringsItsHead(t *testing.T) {
+	for first, want := range map[int64]int64{16 * kib: 16 * kib, 256 * kib: longHead} {
 		r := &reader{Pattern: Pattern{Size: 96 * mib}}
 		if r.read(0, first); r.bytes() != want {
 			t.Errorf("a first read of %d KiB fetched %d KiB, want %d", first/kib, r.bytes()/kib, want/kib)

@@ -36,6 +36,8 @@ const (
 	// longRun is the length from which a stream is likely to go on for long.
 	// Shorter ones are headers, records and columns.
 	longRun = 8 * mib
+	// longHead is longRun for a stream from the start of a file. One round trip brings all of it.
+	longHead = 7 * mib
 
 	// piecesPerSecond keeps a piece's transfer to several round trips. A longer one
 	// would gain little on its connection.
@@ -170,11 +172,10 @@ func (p *Pattern) justified(s stream) int64 {
 	switch {
 	case p.Size <= wholeFile:
 		return 0
-	case s.start == 0 && used >= longRun:
+	case s.start == 0 && used >= longHead:
 		return max(16*used, p.Expected)
 	case s.start == 0 && used >= bulkRead/2:
-		// One round trip brings enough to tell a long run from a header.
-		return max(min(32*used, max(longRun-s.next, longRun/2)), p.Expected)
+		return max(min(32*used, max(longHead-s.next, 4*mib)), p.Expected)
 	case s.start == 0:
 		return p.Expected
 	case used >= 2*longRun:
