@@ -70,7 +70,10 @@ func (c *call) close(n *node) (err error) {
 func (o ops) Fsync(interrupt <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
 	return o.serve("fsync", interrupt, &in.InHeader, func(c *call) error {
 		n, err := c.node()
-		if err == nil && !n.IsDir() {
+		if err != nil {
+			return err
+		}
+		if !n.IsDir() {
 			c.useKernelMtime(n)
 			err = c.commit(n)
 		}

@@ -55,22 +55,22 @@ func (c *call) writeDirect(n *node, in *fuse.WriteIn, data []byte, write func() 
 	if err != nil || in.Flags&syscall.O_DSYNC == 0 || len(data) == 0 {
 		return err
 	}
-	err = c.commit(n) // no FSYNC will follow
-	switch {
-	case err == nil:
-	case errnoOf(err) != syscall.EINTR:
-		// If this is a later part of a large write, the program gets a short count and no
-		// error. It then sends these bytes again, which an append would store twice.
+	if err = c.commit(n); err == nil { // no FSYNC will follow
+		return nil
+	}
+	// The bytes stay in the file, as after a failed fsync. But the kernel does not count
+	// them, and would place the next append on top of them.
+	if pages != nil {
+		_ = pages.Extend(n.ID, w.off+int64(len(data)), data[len(data)-1]) // it fails only if the connection has ended
+	}
+	// If this is a later part of a large write, the program gets a short count and no error.
+	// It then sends these bytes again, which an append would store twice.
+	if in.Flags&syscall.O_APPEND != 0 && errnoOf(err) != syscall.EINTR {
 		c.locked(func() {
-			if n.Failure == 0 {
-				c.failLocked(n, err)
-				c.reconcileLocked(n)
+			if h := c.table.Handle(in.Fh); h != nil {
+				h.NextWrite = err
 			}
 		})
-	case pages != nil:
-		// The writer was killed. Its bytes are in the file, but the kernel would not
-		// count them, and would place the next append on top of them.
-		_ = pages.Extend(n.ID, w.off+int64(len(data)), data[len(data)-1]) // it fails only if the connection has ended
 	}
 	return err
 }

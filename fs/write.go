@@ -27,10 +27,12 @@ func (o ops) Write(interrupt <-chan struct{}, in *fuse.WriteIn, data []byte) (ui
 			if in.WriteFlags&fuse.WRITE_CACHE != 0 {
 				c.patchPageLocked(n, data, int64(in.Offset))
 			} else if h := c.table.Handle(in.Fh); h != nil {
-				direct = h.Direct
+				direct, err, h.NextWrite = h.Direct, h.NextWrite, nil
 			}
 		})
-		if direct {
+		if err != nil {
+			return err
+		} else if direct {
 			return c.writeDirect(n, in, data, func() error { return c.write(n, in, data) })
 		}
 		return c.write(n, in, data)

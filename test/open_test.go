@@ -235,12 +235,20 @@ func TestSyncAppendThatFailsHalfwayIsNotStoredTwice(t *testing.T) {
 	fault.Remove()
 	_, err = unix.Write(f.FD(), []byte(data[stored:]))
 	wantErr(t, "writing the rest", err, syscall.EIO)
-	wantKept(m.Bed, "log", data)
-	wantErr(t, "close", f.Raw.Close(), syscall.EIO)
-	m.Store.WantBlob("log", data[:stored])
+	f.Write("more\n")
+	m.Store.WantBlob("log", data+"more\n")
+}
 
-	m.Sh("echo more >>log")
-	m.Store.WantBlob("log", data[:stored]+"more\n")
+func TestClosedFileGoesUpAfterASyncAppendFailedInAnOutage(t *testing.T) {
+	m := mountEmpty(t, "--write-back")
+	outage := m.Proxy.Inject(testbed.Rule{Kinds: testbed.Changes, Do: testbed.Fail(500, "InternalError")})
+	m.Sh("echo closed >log")
+	f := m.Open("log", os.O_WRONLY|os.O_APPEND|os.O_SYNC)
+	_, err := unix.Write(f.FD(), []byte("synced\n"))
+	wantErr(t, "the append", err, syscall.EIO)
+	_ = f.Raw.Close() // it may report the outage too
+	outage.Remove()
+	m.Store.AwaitBlob(patience, "log", "closed\nsynced\n")
 }
 
 func TestLargeWriteOnASyncMountIsOneCommit(t *testing.T) {

@@ -75,6 +75,8 @@ type Handle[L any] struct {
 	Direct bool     // its writes bypass the kernel's cache
 	Names  []string // the latest that a directory has listed
 	Place  Place
+
+	NextWrite error // what its next write fails with; a new worker does not know it
 }
 
 // Place is how far a directory has been read.
