@@ -96,7 +96,7 @@ func TestGuessesFollowWhatTheReaderUses(t *testing.T) {
 }
 
 func TestFirstRoundTripOfAStreamBringsItsHead(t *testing.T) {
-	for first, want := range map[int64]int64{16 * kib: 16 * kib, 256 * kib: longHead} {
+	for first, want := range map[int64]int64{16 * kib: 16 * kib, 128 * kib: 2 * mib, 256 * kib: longHead} {
 		r := &reader{Pattern: Pattern{Size: 96 * mib}}
 		if r.read(0, first); r.bytes() != want {
 			t.Errorf("a first read of %d KiB fetched %d KiB, want %d", first/kib, r.bytes()/kib, want/kib)

@@ -36,8 +36,11 @@ const (
 	// longRun is the length from which a stream is likely to go on for long.
 	// Shorter ones are headers, records and columns.
 	longRun = 8 * mib
-	// longHead is longRun for a stream from the start of a file. One round trip brings all of it.
+	// longHead is longRun for a stream from the start of a file. A bulk reader gets all
+	// of it in one round trip, and `head -c 1M` still downloads less than 8 MiB.
 	longHead = 7 * mib
+	// headWindow is the least that is fetched ahead of that reader until then.
+	headWindow = 4 * mib
 
 	// piecesPerSecond keeps a piece's transfer to several round trips. A longer one
 	// would gain little on its connection.
@@ -174,8 +177,10 @@ func (p *Pattern) justified(s stream) int64 {
 		return 0
 	case s.start == 0 && used >= longHead:
 		return max(16*used, p.Expected)
+	case s.start == 0 && used >= bulkRead:
+		return max(longHead-s.next, headWindow, p.Expected)
 	case s.start == 0 && used >= bulkRead/2:
-		return max(min(32*used, max(longHead-s.next, 4*mib)), p.Expected)
+		return max(16*used, p.Expected)
 	case s.start == 0:
 		return p.Expected
 	case used >= 2*longRun:

@@ -54,7 +54,7 @@ type Scheduler struct {
 }
 
 // New returns a scheduler that keeps about budget bytes in flight in each direction.
-// It goes above that until flows that are over their shares have finished requests.
+// The total can exceed that while a flow finishes the requests that it borrowed for.
 func New(budget int64) *Scheduler { return &Scheduler{budget: budget} }
 
 // Flow is one mount's requests.
