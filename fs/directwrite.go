@@ -58,19 +58,19 @@ func (c *call) writeDirect(n *node, in *fuse.WriteIn, data []byte, write func() 
 	if err = c.commit(n); err == nil { // no FSYNC will follow
 		return nil
 	}
+	refused := false
+	c.locked(func() {
+		// If this is a later part of a large write, the program gets a short count and no error.
+		// It then sends these bytes again, which an append would store twice.
+		if h, errno := c.table.Handle(in.Fh), errnoOf(err); h != nil && errno != syscall.EINTR {
+			c.table.FailHandle(h, errno)
+		}
+		refused = n.Failure != 0
+	})
 	// The bytes stay in the file, as after a failed fsync. But the kernel does not count
 	// them, and would place the next append on top of them.
-	if pages != nil {
+	if !refused && pages != nil {
 		_ = pages.Extend(n.ID, w.off+int64(len(data)), data[len(data)-1]) // it fails only if the connection has ended
-	}
-	// If this is a later part of a large write, the program gets a short count and no error.
-	// It then sends these bytes again, which an append would store twice.
-	if in.Flags&syscall.O_APPEND != 0 && errnoOf(err) != syscall.EINTR {
-		c.locked(func() {
-			if h := c.table.Handle(in.Fh); h != nil {
-				h.NextWrite = err
-			}
-		})
 	}
 	return err
 }

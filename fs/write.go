@@ -22,17 +22,18 @@ func (o ops) Write(interrupt <-chan struct{}, in *fuse.WriteIn, data []byte) (ui
 		if in.Offset > uint64(cache.MaxSize-len(data)) {
 			return syscall.EFBIG
 		}
-		direct := false
+		direct, failure := false, syscall.Errno(0)
 		c.locked(func() {
 			if in.WriteFlags&fuse.WRITE_CACHE != 0 {
 				c.patchPageLocked(n, data, int64(in.Offset))
 			} else if h := c.table.Handle(in.Fh); h != nil {
-				direct, err, h.NextWrite = h.Direct, h.NextWrite, nil
+				direct, failure = h.Direct, h.Failure
 			}
 		})
-		if err != nil {
-			return err
-		} else if direct {
+		switch {
+		case failure != 0:
+			return failure
+		case direct:
 			return c.writeDirect(n, in, data, func() error { return c.write(n, in, data) })
 		}
 		return c.write(n, in, data)

@@ -235,7 +235,12 @@ func TestSyncAppendThatFailsHalfwayIsNotStoredTwice(t *testing.T) {
 	fault.Remove()
 	_, err = unix.Write(f.FD(), []byte(data[stored:]))
 	wantErr(t, "writing the rest", err, syscall.EIO)
-	f.Write("more\n")
+	m.Supervisor.KillWorker()
+	_, err = unix.Write(f.FD(), []byte(data[stored:]))
+	wantErr(t, "writing it to a new worker", err, syscall.EIO)
+
+	m.Sh("echo more >>log")
+	f.Close()
 	m.Store.WantBlob("log", data+"more\n")
 }
 

@@ -22,6 +22,7 @@ const (
 	tagNotes
 	tagPlace
 	tagDirect
+	tagHandleFailure
 )
 
 func bit(b bool) uint64 {
@@ -116,6 +117,9 @@ func (t *Table[L]) Flush() error {
 		if h.Direct {
 			t.SetDirect(h)
 		}
+		if h.Failure != 0 {
+			t.FailHandle(h, h.Failure)
+		}
 	}
 	if err := l.write(); err != nil {
 		return err
@@ -198,6 +202,10 @@ func (t *Table[L]) apply(d *decoder, parents map[uint64]uint64) {
 	case tagDirect:
 		if h != nil {
 			h.Direct = true
+		}
+	case tagHandleFailure:
+		if errno := syscall.Errno(d.number()); h != nil {
+			h.Failure = errno
 		}
 	case tagLastID:
 		t.lastID = max(t.lastID, id)

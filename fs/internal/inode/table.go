@@ -76,7 +76,7 @@ type Handle[L any] struct {
 	Names  []string // the latest that a directory has listed
 	Place  Place
 
-	NextWrite error // what its next write fails with; a new worker does not know it
+	Failure syscall.Errno // what its writes fail with, if not 0
 }
 
 // Place is how far a directory has been read.
@@ -228,6 +228,12 @@ func (t *Table[L]) OpenHandle(id uint64, n *Node[L], write bool) {
 func (t *Table[L]) SetDirect(h *Handle[L]) {
 	h.Direct = true
 	t.log.add(tagDirect, h.ID)
+}
+
+// FailHandle makes a handle's later writes fail.
+func (t *Table[L]) FailHandle(h *Handle[L], errno syscall.Errno) {
+	h.Failure = errno
+	t.log.add(tagHandleFailure, h.ID, uint64(errno))
 }
 
 // CloseHandle ends a handle. Collect its node afterwards.

@@ -44,7 +44,7 @@ func describe(table *Table[int]) string {
 		lines = append(lines, fmt.Sprintln(n.ID, parent, n.name, n.Ino, n.Type, n.Blob, n.Draft, n.lookups, n.handles, n.writers, len(n.children)))
 	}
 	for _, h := range table.handles {
-		lines = append(lines, fmt.Sprintln("handle", h.ID, h.Node.ID, h.Write, h.Direct, h.Names, h.Place))
+		lines = append(lines, fmt.Sprintln("handle", h.ID, h.Node.ID, h.Write, h.Direct, h.Failure, h.Names, h.Place))
 	}
 	slices.Sort(lines)
 	return strings.Join(lines, "")
@@ -71,6 +71,7 @@ func TestANewWorkerSeesTheSameTable(t *testing.T) {
 		case op == 3 && h != nil:
 			table.List(h, len(h.Names)/2, []string{name, "x"})
 			table.SetDirect(h)
+			table.FailHandle(h, syscall.Errno(step%3))
 			table.SetPlace(h, Place{Started: true, Passed: int64(step), Prefix: "d/", Marker: name, Pending: []string{"p"}, Skip: []string{"s", name}})
 		case op == 4 && h != nil:
 			table.CloseHandle(h)
