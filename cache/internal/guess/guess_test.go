@@ -130,7 +130,8 @@ func TestPiecesFitTheWindowAndTheLink(t *testing.T) {
 	}{
 		{Link{}, mib, 256 * kib}, {Link{}, 8 * mib, mib}, {Link{}, 100 * mib, 2 * mib}, {Link{}, 1000 * mib, 8 * mib},
 		{near, 100 * mib, 2 * mib}, {near, 1000 * mib, 8 * mib},
-		{busy, 8 * mib, mib}, {busy, 50 * mib, 4 * mib}, {busy, 100 * mib, 8 * mib}, {busy, 1000 * mib, 8 * mib},
+		{busy, 8 * mib, mib}, {busy, 28 * mib, 2 * mib}, {busy, 48 * mib, 2 * mib}, {busy, 112 * mib, 5 * mib}, {busy, 1000 * mib, 8 * mib},
+		{Link{Rate: 20 * mib, Saturated: true}, 1000 * mib, 3 * mib},
 		{far, 1000 * mib, mib}, {Link{Rate: kib}, 1000 * mib, mib},
 	} {
 		if got := c.link.Piece(c.window); got != c.want {

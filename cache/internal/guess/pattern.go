@@ -45,8 +45,10 @@ const (
 	// piecesPerSecond keeps a piece's transfer to several round trips. A longer one
 	// would gain little on its connection.
 	piecesPerSecond = 6
-	// minPieces is how many requests share a window at the least, unless they are of 1 MiB.
-	minPieces = 10
+	// saturatedPieces is about how many requests share a window on a saturated link.
+	// With fewer, the rate of one connection would become the limit.
+	saturatedPieces = 24
+	maxPiece        = 8 * mib
 
 	// A miss takes a round trip, in which parallel requests would have brought
 	// about shuffledMiss bytes. A reader that only moves forward is skipping what it
@@ -215,15 +217,14 @@ func (l Link) Piece(window int64) int64 {
 	if window < 2*mib {
 		return bulkRead
 	}
-	doublings := bits.Len64(uint64(window/(16*mib))) / 2 // their number and their size both grow with the window
-	if l.Saturated && l.Rate > 0 {
-		doublings = bits.Len64(uint64(window / (2 * minPieces * mib)))
+	piece := int64(mib) << (bits.Len64(uint64(window/(16*mib))) / 2) // their number and their size both grow with the window
+	if l.Rate > 0 {
+		if l.Saturated {
+			piece = window/saturatedPieces + mib - 1 // rounded up below
+		}
+		piece = min(piece, l.Rate/piecesPerSecond)
 	}
-	piece := int64(mib) << min(doublings, 3)
-	for l.Rate > 0 && piece > mib && piece > l.Rate/piecesPerSecond {
-		piece /= 2
-	}
-	return piece
+	return min(max(piece/mib*mib, mib), maxPiece)
 }
 
 // advance returns the aligned pieces that have come into a stream's window.

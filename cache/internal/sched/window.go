@@ -7,9 +7,9 @@ import (
 )
 
 const (
-	// firstWindow is a dozen of the largest downloads. It doubles within one round
-	// trip on a fast link, and shrinks towards smallWindow on a slow one.
-	firstWindow = 96 << 20
+	// firstWindow holds the first read-ahead of a long stream. It doubles within one
+	// round trip on a fast link, and shrinks towards smallWindow on a slow one.
+	firstWindow = 128 << 20
 	smallWindow = 16 << 20
 	// throttleMemory is how long a window grows slowly after the service has throttled.
 	throttleMemory = 30 * time.Second
