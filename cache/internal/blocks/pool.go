@@ -4,53 +4,87 @@ import (
 	"runtime/metrics"
 	"sync"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"blobfused/cache/internal/store"
 )
 
-// slab is how much address space the pool maps at a time: one huge page.
-const slab = 2 << 20
+// hugePage is how much the pool maps at a time. Huge pages make direct I/O and
+// replies to the kernel cheaper, which saves a stream about a fifth of its time.
+const hugePage = 2 << 20
+
+// slab is a mapping that holds one huge page of buffers.
+type slab struct{ mapping, page []byte }
+
+// newSlab returns nil if the kernel has no address space to give. It faults the
+// page in, as downloads that touched it together would each clear a huge page.
+func newSlab() *slab {
+	// Kernels before 6.7 do not align a mapping, so this one has room to spare.
+	mapping, err := unix.Mmap(-1, 0, 2*hugePage, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	if err != nil {
+		return nil
+	}
+	page := mapping[-uintptr(unsafe.Pointer(&mapping[0]))%hugePage:][:hugePage]
+	// A failure of either only costs time.
+	_ = unix.Madvise(mapping, unix.MADV_HUGEPAGE)
+	_ = unix.Madvise(page, unix.MADV_POPULATE_WRITE)
+	return &slab{mapping, page}
+}
+
+// buffer is the memory of one whole block.
+type buffer struct {
+	data []byte
+	slab *slab
+}
 
 // pool keeps the buffers of whole blocks for reuse, since fresh pages cost more
 // than the bytes that fill them. They lie outside the Go heap, so they are
 // aligned for O_DIRECT and do not raise the garbage collector's goal.
 type pool struct {
-	free [][]byte // with their pages, last in first out
-	bare [][]byte // without
+	free []buffer           // with their pages, last in first out
+	bare map[*slab][][]byte // without
 }
 
-// get returns nil if the kernel has no address space to give.
-func (p *pool) get() []byte {
-	from := &p.free
-	if len(p.free) == 0 {
-		from = &p.bare
+func (p *pool) empty() bool { return len(p.free) == 0 && len(p.bare) == 0 }
+
+func (p *pool) add(s *slab) {
+	for end := hugePage; end > 0; end -= store.BlockSize {
+		p.put(buffer{s.page[end-store.BlockSize : end : end], s})
 	}
-	if len(*from) == 0 {
-		mem, err := unix.Mmap(-1, 0, slab, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
-		if err != nil {
-			return nil
-		}
-		_ = unix.Madvise(mem, unix.MADV_HUGEPAGE) // one page fault in place of 512; a failure only costs time
-		for end := slab; end > 0; end -= store.BlockSize {
-			p.bare = append(p.bare, mem[end-store.BlockSize:end:end])
-		}
-	}
-	last := len(*from) - 1
-	buffer := (*from)[last]
-	*from = (*from)[:last]
-	return buffer
 }
 
-func (p *pool) put(buffer []byte) { p.free = append(p.free, buffer[:store.BlockSize]) }
+// get returns a zero buffer if the pool is empty.
+func (p *pool) get() (b buffer) {
+	if last := len(p.free) - 1; last >= 0 {
+		b, p.free = p.free[last], p.free[:last]
+		return b
+	}
+	for s, bare := range p.bare {
+		if p.bare[s] = bare[1:]; len(bare) == 1 {
+			delete(p.bare, s)
+		}
+		return buffer{bare[0], s}
+	}
+	return buffer{}
+}
+
+func (p *pool) put(b buffer) { p.free = append(p.free, buffer{b.data[:store.BlockSize], b.slab}) }
 
 // trim gives back the pages of free buffers, until at most keep bytes are left.
+// That splits a huge page for good, so a slab with no pages left is unmapped.
 func (p *pool) trim(keep int64) {
 	for len(p.free) > 0 && int64(len(p.free))*store.BlockSize > keep {
-		last := len(p.free) - 1
-		_ = unix.Madvise(p.free[last], unix.MADV_DONTNEED) // a failure only costs memory
-		p.free, p.bare = p.free[:last], append(p.bare, p.free[last])
+		b := p.get()
+		// A failure of either call only costs memory.
+		if bare := append(p.bare[b.slab], b.data); len(bare) < hugePage/store.BlockSize {
+			_ = unix.Madvise(b.data, unix.MADV_DONTNEED)
+			p.bare[b.slab] = bare
+		} else {
+			_ = unix.Munmap(b.slab.mapping)
+			delete(p.bare, b.slab)
+		}
 	}
 }
 

@@ -48,8 +48,7 @@ type Block struct {
 	ready  chan struct{} // closed by Publish and Fail
 
 	// The claimer sets these, and others read them once the block is ready.
-	data   []byte
-	pooled bool
+	buffer // with no slab if it is on the Go heap
 	err    error
 
 	// Guarded by Table.mu.
@@ -96,6 +95,8 @@ type idleList struct {
 
 // Table is safe for concurrent use.
 type Table struct {
+	growing sync.Mutex // held while a slab is mapped, and taken before mu
+
 	mu        sync.Mutex
 	blocks    map[key]*Block
 	pool      pool
@@ -112,7 +113,7 @@ type Table struct {
 
 // NewTable returns a table for a process that may use memory bytes in all.
 func NewTable(memory int64) *Table {
-	return &Table{blocks: map[key]*Block{}, budget: budget{memory: memory, heap: goMemory}}
+	return &Table{blocks: map[key]*Block{}, pool: pool{bare: map[*slab][][]byte{}}, budget: budget{memory: memory, heap: goMemory}}
 }
 
 // Range is the blocks from First up to End.
@@ -195,9 +196,9 @@ func (t *Table) Buffer(b *Block) []byte {
 	for t.used+n > limit && t.reclaimLocked(limit) {
 	}
 	if n > store.BlockSize/2 {
-		b.data = t.pool.get()
+		b.buffer = t.takeLocked()
 	}
-	if b.pooled = b.data != nil; b.pooled {
+	if b.slab != nil {
 		t.used += store.BlockSize + overhead
 	} else {
 		t.used += smallSize(n) + overhead
@@ -207,11 +208,31 @@ func (t *Table) Buffer(b *Block) []byte {
 		t.sweeper = time.AfterFunc(spentLife, t.sweep)
 	}
 	t.mu.Unlock()
-	if !b.pooled {
+	if b.slab == nil {
 		b.data = getSmall(n)
 	}
 	b.data = b.data[:n]
 	return b.data
+}
+
+// takeLocked returns a buffer of the pool, or a zero one if no more can be mapped.
+// It lets go of the lock for that, since a page fault can take milliseconds.
+func (t *Table) takeLocked() buffer {
+	if t.pool.empty() {
+		t.mu.Unlock()
+		t.growing.Lock()
+		defer t.growing.Unlock()
+		t.mu.Lock()
+	}
+	if t.pool.empty() {
+		t.mu.Unlock()
+		s := newSlab()
+		t.mu.Lock()
+		if s != nil {
+			t.pool.add(s)
+		}
+	}
+	return t.pool.get()
 }
 
 // reclaimLocked frees one idle block. Spent ones go first but for a few, which
@@ -351,12 +372,12 @@ func (t *Table) removeLocked(b *Block) {
 	}
 	b.wake()
 	t.used -= b.cost()
-	if b.pooled {
-		t.pool.put(b.data)
+	if b.slab != nil {
+		t.pool.put(b.buffer)
 	} else {
 		putSmall(b.data)
 	}
-	b.data = nil
+	b.buffer = buffer{}
 }
 
 // Forget removes the blocks of the files that match selects.

@@ -65,7 +65,7 @@ func TestBlockLeavesOnceItIsReadAndStored(t *testing.T) {
 		t.Fatal("it left before the disk had it")
 	}
 	table.Stored(claimed[0], true)
-	if present(table, Range{0, 1}) != 0 || table.used != 0 || len(table.pool.free) != 1 {
+	if present(table, Range{0, 1}) != 0 || table.used != 0 || len(table.pool.free) != hugePage/store.BlockSize {
 		t.Errorf("%d bytes are still used", table.used)
 	}
 }
@@ -136,7 +136,7 @@ func TestIdleTableGivesBackItsMemory(t *testing.T) {
 		time.Sleep(unreadLife + 3*spentLife)
 		table.mu.Lock()
 		defer table.mu.Unlock()
-		if table.used != 0 || len(table.pool.free) != 0 || table.sweeper != nil {
+		if table.used != 0 || !table.pool.empty() || table.sweeper != nil {
 			t.Errorf("%d bytes are used and %d buffers kept", table.used, len(table.pool.free))
 		}
 	})
