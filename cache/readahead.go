@@ -60,6 +60,9 @@ func (r *Reader) readAhead(read span.Span, outcome guess.Outcome) {
 	for _, s := range plan.Ahead {
 		r.guess(s, true)
 	}
+	if read.Start == 0 && outcome == guess.Missed && len(plan.Ahead) > 0 {
+		table.Prepare(r.blob.Size)
+	}
 	if fill {
 		v.spawn(r.fetchAll)
 	}

@@ -49,6 +49,8 @@ type pool struct {
 
 func (p *pool) empty() bool { return len(p.free) == 0 && len(p.bare) == 0 }
 
+func (p *pool) freeBytes() int64 { return int64(len(p.free)) * store.BlockSize }
+
 func (p *pool) add(s *slab) {
 	for end := hugePage; end > 0; end -= store.BlockSize {
 		p.put(buffer{s.page[end-store.BlockSize : end : end], s})
@@ -75,7 +77,7 @@ func (p *pool) put(b buffer) { p.free = append(p.free, buffer{b.data[:store.Bloc
 // trim gives back the pages of free buffers, until at most keep bytes are left.
 // That splits a huge page for good, so a slab with no pages left is unmapped.
 func (p *pool) trim(keep int64) {
-	for len(p.free) > 0 && int64(len(p.free))*store.BlockSize > keep {
+	for p.freeBytes() > max(keep, 0) {
 		b := p.get()
 		// A failure of either call only costs memory.
 		if bare := append(p.bare[b.slab], b.data); len(bare) < hugePage/store.BlockSize {

@@ -10,8 +10,8 @@
 //
 //   - A block's bytes may be touched only by someone who holds a reference, and
 //     are written only before Publish.
-//   - Nobody waits for memory. What cannot be reclaimed is bounded by those who
-//     hold it: guesses by their Allowance, and the disk's queue by HoldForDisk.
+//   - Nobody waits for memory to be freed. What cannot be reclaimed is bounded by
+//     those who hold it: guesses by their Allowance, and the disk's queue by HoldForDisk.
 package blocks
 
 import (
@@ -22,13 +22,8 @@ import (
 	"blobfused/cache/internal/store"
 )
 
-const (
-	// overhead is what a block takes beside its bytes.
-	overhead = 512
-	// How long a block stays that nobody asks for. An idle worker thus gives back its memory.
-	spentLife  = 2 * time.Second
-	unreadLife = time.Minute
-)
+// overhead is what a block takes beside its bytes.
+const overhead = 512
 
 // File names a version in the table. Files of two owners share nothing.
 type File struct {
@@ -95,25 +90,27 @@ type idleList struct {
 
 // Table is safe for concurrent use.
 type Table struct {
-	growing sync.Mutex // held while a slab is mapped, and taken before mu
-
 	mu        sync.Mutex
 	blocks    map[key]*Block
 	pool      pool
+	growing   bool // a slab is being mapped
+	grown     sync.Cond
 	budget    budget
 	used      int64 // by the blocks that have a buffer
 	forDisk   int64 // by those in the disk's queue
 	backlog   int64 // by those of them that no allowance counts
 	spent     idleList
 	unread    idleList
-	active    bool // a buffer was taken since the last sweep
+	active    bool // memory was taken since the last sweep
 	sweeper   *time.Timer
 	claimants claimants
 }
 
 // NewTable returns a table for a process that may use memory bytes in all.
 func NewTable(memory int64) *Table {
-	return &Table{blocks: map[key]*Block{}, pool: pool{bare: map[*slab][][]byte{}}, budget: budget{memory: memory, heap: goMemory}}
+	t := &Table{blocks: map[key]*Block{}, pool: pool{bare: map[*slab][][]byte{}}, budget: budget{memory: memory, heap: goMemory}}
+	t.grown.L = &t.mu
+	return t
 }
 
 // Range is the blocks from First up to End.
@@ -182,71 +179,6 @@ func (t *Table) Sources(f File, r Range) []any {
 		}
 	}
 	return sources
-}
-
-// Buffer gives a claimed block its memory, for the claimer to fill. It is called
-// as the bytes arrive, so a download that stalls holds next to none.
-func (t *Table) Buffer(b *Block) []byte {
-	if b.data != nil {
-		return b.data
-	}
-	n := b.length()
-	t.mu.Lock()
-	limit := t.budget.get(time.Now())
-	for t.used+n > limit && t.reclaimLocked(limit) {
-	}
-	if n > store.BlockSize/2 {
-		b.buffer = t.takeLocked()
-	}
-	if b.slab != nil {
-		t.used += store.BlockSize + overhead
-	} else {
-		t.used += smallSize(n) + overhead
-	}
-	t.pool.trim(limit - t.used + 2*store.BlockSize)
-	if t.active = true; t.sweeper == nil {
-		t.sweeper = time.AfterFunc(spentLife, t.sweep)
-	}
-	t.mu.Unlock()
-	if b.slab == nil {
-		b.data = getSmall(n)
-	}
-	b.data = b.data[:n]
-	return b.data
-}
-
-// takeLocked returns a buffer of the pool, or a zero one if no more can be mapped.
-// It lets go of the lock for that, since a page fault can take milliseconds.
-func (t *Table) takeLocked() buffer {
-	if t.pool.empty() {
-		t.mu.Unlock()
-		t.growing.Lock()
-		defer t.growing.Unlock()
-		t.mu.Lock()
-	}
-	if t.pool.empty() {
-		t.mu.Unlock()
-		s := newSlab()
-		t.mu.Lock()
-		if s != nil {
-			t.pool.add(s)
-		}
-	}
-	return t.pool.get()
-}
-
-// reclaimLocked frees one idle block. Spent ones go first but for a few, which
-// their readers may be in the middle of.
-func (t *Table) reclaimLocked(limit int64) bool {
-	from := &t.spent
-	if t.spent.bytes <= limit/16 && t.unread.Len() > 0 {
-		from = &t.unread
-	}
-	if from.Len() == 0 {
-		return false
-	}
-	t.removeLocked(from.Front().Value.(*Block))
-	return true
 }
 
 // Publish makes a claimed block ready, and gives up the claim.
@@ -389,29 +321,4 @@ func (t *Table) Forget(match func(File) bool) {
 			t.removeLocked(b)
 		}
 	}
-}
-
-// sweep removes the blocks that have been idle for long, and runs while there are any.
-func (t *Table) sweep() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	now := time.Now()
-	for from, life := range map[*idleList]time.Duration{&t.spent: spentLife, &t.unread: unreadLife} {
-		for from.Len() > 0 && now.Sub(from.Front().Value.(*Block).idledAt) >= life {
-			t.removeLocked(from.Front().Value.(*Block))
-		}
-	}
-	limit := t.budget.get(now)
-	for t.used > limit && t.reclaimLocked(limit) {
-	}
-	if !t.active {
-		t.pool.trim(0)
-	}
-	t.claimants.expire(now)
-	if t.active || t.used > 0 {
-		t.sweeper.Reset(spentLife)
-	} else {
-		t.sweeper, t.claimants = nil, claimants{}
-	}
-	t.active = false
 }
