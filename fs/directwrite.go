@@ -59,19 +59,20 @@ func (c *call) writeDirect(n *node, in *fuse.WriteIn, data []byte, write func() 
 		return nil
 	}
 	refused := false
+	c.locked(func() { refused = n.Failure != 0 })
+	// The bytes stay in the file, as after a failed fsync. But the kernel does not count
+	// them, and would place the next append on top of them. This comes first, since a
+	// new worker does not repeat a write whose handle has failed.
+	if !refused && pages != nil {
+		_ = pages.Extend(n.ID, w.off+int64(len(data)), data[len(data)-1]) // it fails only if the connection has ended
+	}
 	c.locked(func() {
 		// If this is a later part of a large write, the program gets a short count and no error.
 		// It then sends these bytes again, which an append would store twice.
 		if h, errno := c.table.Handle(in.Fh), errnoOf(err); h != nil && errno != syscall.EINTR {
 			c.table.FailHandle(h, errno)
 		}
-		refused = n.Failure != 0
 	})
-	// The bytes stay in the file, as after a failed fsync. But the kernel does not count
-	// them, and would place the next append on top of them.
-	if !refused && pages != nil {
-		_ = pages.Extend(n.ID, w.off+int64(len(data)), data[len(data)-1]) // it fails only if the connection has ended
-	}
 	return err
 }
 

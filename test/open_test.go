@@ -244,6 +244,19 @@ func TestSyncAppendThatFailsHalfwayIsNotStoredTwice(t *testing.T) {
 	m.Store.WantBlob("log", data+"more\n")
 }
 
+func TestDescriptorStaysFailedAfterASyncWriteInPlace(t *testing.T) {
+	m := mountWith(t, map[string]string{"f": "old text"})
+	f := m.Open("f", os.O_WRONLY)
+	fault := m.Proxy.Inject(testbed.Rule{Kinds: testbed.Changes, Do: testbed.Fail(500, "InternalError")})
+	_, err := unix.Pwritev2(f.FD(), [][]byte{[]byte("new")}, 0, unix.RWF_DSYNC)
+	wantErr(t, "the write", err, syscall.EIO)
+	fault.Remove()
+	_, err = unix.Pwrite(f.FD(), []byte("more"), 4)
+	wantErr(t, "the next write", err, syscall.EIO)
+	f.Close()
+	m.Store.WantBlob("f", "new text")
+}
+
 func TestClosedFileGoesUpAfterASyncAppendFailedInAnOutage(t *testing.T) {
 	m := mountEmpty(t, "--write-back")
 	outage := m.Proxy.Inject(testbed.Rule{Kinds: testbed.Changes, Do: testbed.Fail(500, "InternalError")})
