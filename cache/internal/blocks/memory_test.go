@@ -1,6 +1,11 @@
 package blocks
 
 import (
+	"bytes"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -60,21 +65,55 @@ func TestDownloadsThatBeginTogetherShareSlabs(t *testing.T) {
 	}
 }
 
-func TestSlabIsAlignedAndIsUnmappedWithItsLastPage(t *testing.T) {
+// kernelView returns how many bytes of a slab are in memory, and the flags of its mapping.
+func kernelView(t *testing.T, s *slab) (resident int, flags []string) {
+	t.Helper()
+	at, pages := uintptr(unsafe.Pointer(&s.page[0])), make([]byte, hugePage/os.Getpagesize())
+	if _, _, errno := unix.Syscall(unix.SYS_MINCORE, at, hugePage, uintptr(unsafe.Pointer(&pages[0]))); errno != 0 {
+		t.Fatal(errno)
+	}
+	smaps, err := os.ReadFile("/proc/self/smaps")
+	if err != nil {
+		t.Fatal(err)
+	}
+	var start, end uintptr
+	for line := range strings.Lines(string(smaps)) {
+		if rest, found := strings.CutPrefix(line, "VmFlags:"); found && start <= at && at < end {
+			flags = strings.Fields(rest)
+		} else if name, _, _ := strings.Cut(line, " "); !strings.HasSuffix(name, ":") {
+			_, _ = fmt.Sscanf(name, "%x-%x", &start, &end)
+		}
+	}
+	return bytes.Count(pages, []byte{1}) * os.Getpagesize(), flags
+}
+
+// It needs Linux 5.14 or later, built with transparent huge pages.
+func TestSlabGivesBackItsPagesAndIsUnmappedWithTheLast(t *testing.T) {
 	p, s := newTable().pool, newSlab()
-	if at := uintptr(unsafe.Pointer(&s.page[0])); at%hugePage != 0 {
-		t.Errorf("the page is at %#x", at)
+	want := func(when string, bytes int, flag string) {
+		t.Helper()
+		if resident, flags := kernelView(t, s); resident != bytes || !slices.Contains(flags, flag) {
+			t.Fatalf("%s, %d bytes are in memory and the flags are %v", when, resident, flags)
+		}
 	}
+	want("at first", hugePage, "hg")
 	p.add(s)
-	held := p.get()
-	held.data[0] = 1
+	held := []buffer{p.get()}
+	held[0].data[0] = 1
 	p.trim(0)
-	reused := p.get()
-	if reused.slab != s || &reused.data[0] == &held.data[0] || held.data[0] != 1 {
-		t.Fatal("trimming did not spare the buffer in use, or lost the others")
+	want("after a trim", store.BlockSize, "nh")
+	for !p.empty() {
+		b := p.get()
+		clear(b.data)
+		held = append(held, b)
 	}
-	p.put(held)
-	p.put(reused)
+	want("back in use", hugePage, "hg")
+	if held[0].data[0] != 1 {
+		t.Error("the buffer in use was not spared")
+	}
+	for _, b := range held {
+		p.put(b)
+	}
 	p.trim(0)
 	// The package refuses a mapping that it has unmapped before.
 	if !p.empty() || unix.Munmap(s.mapping) == nil {

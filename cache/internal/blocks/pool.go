@@ -66,6 +66,7 @@ func (p *pool) get() (b buffer) {
 	for s, bare := range p.bare {
 		if p.bare[s] = bare[1:]; len(bare) == 1 {
 			delete(p.bare, s)
+			_ = unix.Madvise(s.mapping, unix.MADV_HUGEPAGE) // the kernel may join its pages again
 		}
 		return buffer{bare[0], s}
 	}
@@ -75,12 +76,15 @@ func (p *pool) get() (b buffer) {
 func (p *pool) put(b buffer) { p.free = append(p.free, buffer{b.data[:store.BlockSize], b.slab}) }
 
 // trim gives back the pages of free buffers, until at most keep bytes are left.
-// That splits a huge page for good, so a slab with no pages left is unmapped.
+// That splits a huge page, so a slab with no pages left is unmapped, not used again.
 func (p *pool) trim(keep int64) {
 	for p.freeBytes() > max(keep, 0) {
 		b := p.get()
-		// A failure of either call only costs memory.
+		// A failure of any call only costs memory.
 		if bare := append(p.bare[b.slab], b.data); len(bare) < hugePage/store.BlockSize {
+			if len(bare) == 1 {
+				_ = unix.Madvise(b.slab.mapping, unix.MADV_NOHUGEPAGE) // or khugepaged would fill the gaps
+			}
 			_ = unix.Madvise(b.data, unix.MADV_DONTNEED)
 			p.bare[b.slab] = bare
 		} else {
