@@ -220,7 +220,7 @@ func (l Link) Piece(window int64) int64 {
 	piece := int64(mib) << (bits.Len64(uint64(window/(16*mib))) / 2) // their number and their size both grow with the window
 	if l.Rate > 0 {
 		if l.Saturated {
-			piece = window/saturatedPieces + mib - 1 // rounded up below
+			piece = (window/saturatedPieces + mib - 1) / mib * mib
 		}
 		piece = min(piece, l.Rate/piecesPerSecond)
 	}
