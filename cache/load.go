@@ -137,7 +137,8 @@ func (l *loader) fetch(r *Reader, piece blocks.Range) error {
 	defer func() {
 		for _, b := range held {
 			var spent int64
-			if slices.Contains(claimed, b) { // the others are some reader's
+			// What warm and pin have claimed has no reader, so it need not stay in memory.
+			if from.warming && slices.Contains(claimed, b) {
 				spent = store.BlockSize
 			}
 			table.Release(b, spent)

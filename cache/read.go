@@ -147,6 +147,9 @@ func (r *Reader) borrow(ctx context.Context, s span.Span) (Loan, error) {
 		if err == nil {
 			counter.Add(s.Len())
 			loan.Parts = partsOf(held, s)
+			if s.Start > 0 && s.End == r.blob.Size {
+				r.noteTail(loan.Parts)
+			}
 			return loan, nil
 		}
 		loan.Return()

@@ -3,6 +3,7 @@ package cache
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"blobfused/azure"
@@ -57,6 +58,9 @@ func (r *Reader) readAhead(read span.Span, outcome guess.Outcome) {
 		v.walk.Finished(r.blob.Size)
 		v.walking.Unlock()
 	}
+	if plan.Passed.Len() > 0 {
+		table.Pass(r.inMemory(), blocksOf(plan.Passed))
+	}
 	for _, s := range plan.Ahead {
 		r.guess(s, true)
 	}
@@ -65,6 +69,15 @@ func (r *Reader) readAhead(read span.Span, outcome guess.Outcome) {
 	}
 	if fill {
 		v.spawn(r.fetchAll)
+	}
+}
+
+// noteTail tells the pattern of a read that ended at the end of the blob.
+func (r *Reader) noteTail(parts [][]byte) {
+	if slices.ContainsFunc(parts, guess.EndsArchive) {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.pattern.Archive = true
 	}
 }
 
@@ -80,6 +93,9 @@ func (v *View) allowance(claimant any, at blocks.Position) int64 {
 
 func (v *View) link() (l guess.Link) {
 	l.Rate, l.Saturated = v.c.speed.Get()
+	if limit := v.cap.Load(); limit > 0 && (l.Rate == 0 || limit < l.Rate) {
+		l.Rate = limit
+	}
 	return l
 }
 

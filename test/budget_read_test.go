@@ -75,7 +75,8 @@ func TestBudgetOfScatteredReadsFollowsTheReadsAndNotTheBlob(t *testing.T) {
 	data := noise(4, size)
 	b := newBed(t)
 	b.Store.Put("big", data)
-	random := rand.New(rand.NewPCG(testrun.Seed(t), 4))
+	// The seed is fixed: about one in a thousand puts five reads close together, which is a skim.
+	random := rand.New(rand.NewPCG(1, 4))
 	for _, c := range []struct {
 		name   string
 		length int

@@ -158,7 +158,7 @@ func TestStridedChunksOfHDF5AreFetchedTogether(t *testing.T) {
     for i in range(0, rows, every):
         assert (d[i] == np.arange(i * width, (i + 1) * width)).all()`).Must(t)
 	})
-	wantWithin(t, got, budget{testbed.List: 4, testbed.Get: chunks * 5 / 4})
+	wantWithin(t, got, budget{testbed.List: 4, testbed.Get: len(data)/mib + 16})
 	wantAtMost(t, "bytes down", got.Down, int64(len(data))*21/20)
 	if got.Peak < 6 {
 		t.Errorf("at most %d requests ran at once, so each chunk waited for a round trip", got.Peak)

@@ -211,6 +211,21 @@ func (t *Table) Release(b *Block, read int64) {
 	t.unrefLocked(b)
 }
 
+// Pass counts the blocks of r as read, for a reader that has skipped them.
+// They would otherwise push out guesses that are still wanted.
+func (t *Table) Pass(f File, r Range) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for i := r.First; i < r.End; i++ {
+		if b := t.blocks[key{f, i}]; b != nil {
+			t.refLocked(b)
+			b.unread = 0
+			t.countBacklogLocked(b)
+			t.unrefLocked(b)
+		}
+	}
+}
+
 // HoldForDisk takes a reference for the disk's queue, which Stored gives up. It
 // refuses once the disk has fallen far behind the readers. A burst of guesses
 // is no such sign, since they stay in memory in any case.

@@ -70,6 +70,18 @@ func TestBlockLeavesOnceItIsReadAndStored(t *testing.T) {
 	}
 }
 
+func TestSkippedGuessesMakeRoomForThoseStillWanted(t *testing.T) {
+	table, wanted := newTable(), Range{1000, 1008}
+	publish(table, table.Guess(file, wanted, true, ""), false)
+	for first := uint32(0); first < 256; first += 8 {
+		publish(table, table.Guess(file, Range{first, first + 8}, true, ""), first%16 == 0)
+		table.Pass(file, Range{first, first + 8})
+	}
+	if got := present(table, wanted); got != 8 {
+		t.Errorf("%d of 8 wanted blocks are left", got)
+	}
+}
+
 func TestBlockStaysForAnotherMountThatStreamsTheFile(t *testing.T) {
 	testrun.OnFakeClock(t, func(t *testing.T) {
 		table := newTable()

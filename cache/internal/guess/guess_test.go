@@ -42,8 +42,19 @@ func (r *reader) bytes() (n int64) {
 	return n
 }
 
+// readMembers reads the index of a zip, and then the members that start at so many MiB.
+func readMembers(starts ...int64) func(*reader) {
+	return func(r *reader) {
+		r.read(r.Size-64*kib, 64*kib)
+		r.Archive = true
+		for _, start := range starts {
+			r.read(start*mib, 16*kib)
+		}
+	}
+}
+
 func TestGuessesFollowWhatTheReaderUses(t *testing.T) {
-	random := rand.New(rand.NewPCG(1, 1))
+	var random *rand.Rand
 	for name, c := range map[string]struct {
 		size             int64
 		read             func(*reader)
@@ -76,22 +87,70 @@ func TestGuessesFollowWhatTheReaderUses(t *testing.T) {
 				}
 			}
 		}, 270 * 64 * kib, 4 + 25, 260 + 25, false},
+		"uneven chunks close together": {1000 * mib, func(r *reader) {
+			for i := range int64(2000) {
+				r.read(mib+i*500*kib+random.Int64N(100*kib), 64*kib)
+			}
+		}, 1000 * mib, 4, 530, false},
+		"strided chunks whose index misses often": {1000 * mib, func(r *reader) {
+			for i := range int64(600) {
+				if r.read(8*mib+i*1536*kib, 64*kib); i%2 == 1 {
+					r.read(7*mib+i*1536*kib+random.Int64N(256*kib), 4*kib)
+				}
+				if i%100 == 99 {
+					r.read(i*10*kib, 4*kib) // an upper node, far behind
+				}
+			}
+		}, 1000 * mib, 6 + 6, 530, false},
+		"narrow columns": {500 * mib, func(r *reader) {
+			for i := range int64(20) {
+				for _, at := range []int64{1000, 1300, 1900, 2400} {
+					r.read(i*25*mib+at*kib, 64*kib)
+				}
+			}
+		}, 80*64*kib + 6*mib, 80, 90, false},
+		"wide gaps on a slow link": {1000 * mib, func(r *reader) {
+			r.Link.Rate = 12 * mib
+			for i := range int64(200) {
+				r.read(i*3*mib+random.Int64N(mib), 4*kib)
+			}
+		}, 250 * 4 * kib, 200, 250, false},
 		"a few records": {64 * mib, func(r *reader) {
 			for range 20 {
 				r.read(random.Int64N(63*mib), 64*kib)
 			}
 		}, 20 * 64 * kib, 20, 20, false},
-		"zip members": {76 * mib, func(r *reader) {
+		"many records": {76 * mib, func(r *reader) {
 			for range 40 {
 				r.read(random.Int64N(75*mib), 16*kib)
 			}
 		}, mib, 40, 40, true},
+		"zip members out of order":     {76 * mib, readMembers(17, 72, 8), mib, 4, 4, true},
+		"zip members in order":         {76 * mib, readMembers(8, 17, 40, 72), mib, 5, 5, false},
+		"a few members of a large zip": {7600 * mib, readMembers(1700, 7200, 800, 3200, 1500), mib, 6, 6, false},
 	} {
 		r := &reader{Pattern: Pattern{Size: c.size}}
+		random = rand.New(rand.NewPCG(1, 1))
 		c.read(r)
 		if r.bytes() > c.bytes || r.misses > c.misses || r.requests > c.requests || r.all != c.all {
 			t.Errorf("%s: %d KiB in %d requests, %d misses, and fetch all is %v", name, r.bytes()/kib, r.requests, r.misses, r.all)
 		}
+	}
+}
+
+func TestSkimPassesEachGapOnceItIsOutOfReach(t *testing.T) {
+	p, passed := Pattern{Size: 1024 * mib}, int64(10*mib)
+	for off := passed; off <= 100*mib; off += mib / 2 {
+		got := p.Read(off, off+4*kib, Missed, func() int64 { return 100 * mib }).Passed
+		if got.Len() > 0 {
+			if got.Start != passed {
+				t.Fatalf("at %d it passed %v, after %d", off, got, passed)
+			}
+			passed = got.End
+		}
+	}
+	if want := int64(100*mib + 4*kib - maxGap); passed != want {
+		t.Errorf("it passed up to %d, want %d", passed, want)
 	}
 }
 

@@ -1,12 +1,13 @@
 // Package guess works out what a reader will want next from what it has read.
 // It does no I/O, and its types are not safe for concurrent use.
 //
-// A Pattern follows the reads of one file: streams, strides, and scattered reads
-// that would be served sooner by fetching all of it. A Walk follows which files of
-// a mount are read: the next ones of a folder, or all of a data set.
+// A Pattern follows the reads of one file: streams, strides, skims, and scattered
+// reads that would be served sooner by fetching all of it. A Walk follows which files
+// of a mount are read: the next ones of a folder, or all of a data set.
 //
 // Guesses must pay their way. They stay within a small multiple of what the
-// reader has used, and only a read starts one, so they stop when the reader does.
+// reader has used, or within what its misses have cost. Only a read starts one, so
+// they stop when the reader does.
 // The reads seen here are the kernel's, which reads up to 2 MiB past its caller.
 package guess
 
@@ -28,8 +29,8 @@ const (
 	bulkRead = 256 * kib
 
 	maxStreams = 8
-	// maxStrays is how many reads elsewhere a stride outlasts. HDF5, for one, reads
-	// the nodes of its index between the chunks.
+	// maxStrays is how many reads elsewhere a stride or a skim outlasts. HDF5, for
+	// one, reads the nodes of its index between the chunks.
 	maxStrays = 2
 	// reorder is how far the kernel's read-ahead strays from its caller's order.
 	reorder = 2 * mib
@@ -49,14 +50,6 @@ const (
 	// With fewer, the rate of one connection would become the limit.
 	saturatedPieces = 24
 	maxPiece        = 8 * mib
-
-	// A miss takes a round trip, in which parallel requests would have brought
-	// about shuffledMiss bytes. A reader that only moves forward is skipping what it
-	// does not want, so its seeks are counted as forwardSeek.
-	shuffledMiss = 32 * mib
-	forwardSeek  = mib
-	// enoughMisses shows that a reader wants more than a few records.
-	enoughMisses = 32
 )
 
 // Pattern follows the reads of one file. Set Size, and leave the rest zero.
@@ -65,9 +58,12 @@ type Pattern struct {
 	// Expected is how much a reader at the start is likely to want, going by other files.
 	Expected int64
 	Link     Link
+	// Archive says that the file is a zip, whose reader seldom stops at a few members.
+	Archive bool
 
 	streams []stream // the most recent first
 	stride  stride
+	skim    skim
 
 	seeks, backwardSeeks int64 // of those that missed
 	misses, missedBytes  int64
@@ -103,6 +99,7 @@ const (
 // Plan is what to fetch after a read.
 type Plan struct {
 	Ahead    []span.Span // one request each
+	Passed   span.Span   // what a skim has left behind
 	All      bool        // fetching the whole file would now pay
 	Finished bool        // this read ended a run through the whole file
 	Guessing bool        // a stream has more to guess, and so needs its allowance
@@ -140,6 +137,9 @@ func (p *Pattern) Read(off, end int64, outcome Outcome, allowance func() int64) 
 		p.streams = slices.Delete(p.streams, i, i+1)
 	} else {
 		plan.Ahead = p.seek(off, end, outcome, allowance)
+		if p.skip(off, end, outcome) {
+			plan.Ahead, plan.Passed = p.advance(&p.skim.stream, min(p.skim.window, allowance())), p.skim.pass()
+		}
 	}
 	finished := s.finished(p.Size)
 	s.start, s.next, s.read = min(s.start, off), max(s.next, end), s.read+end-off
@@ -162,7 +162,7 @@ func (p *Pattern) Read(off, end int64, outcome Outcome, allowance func() int64) 
 		plan.Ahead = append(plan.Ahead, p.advance(&s, min(s.window, justified, allowance()/p.longStreams(s)))...)
 	}
 	p.streams = slices.Insert(p.streams[:min(len(p.streams), maxStreams-1)], 0, s)
-	plan.Guessing = p.stride.repeats > 0 || slices.ContainsFunc(p.streams, func(s stream) bool { return s.window > 0 && s.ahead < p.Size })
+	plan.Guessing = p.stride.repeats > 0 || p.skim.active || slices.ContainsFunc(p.streams, func(s stream) bool { return s.window > 0 && s.ahead < p.Size })
 	return plan
 }
 
@@ -289,16 +289,4 @@ func (p *Pattern) seek(off, end int64, outcome Outcome, allowance func() int64) 
 	return runs
 }
 
-// ResetMisses forgets the misses so far, which fetching the whole file has paid for.
-func (p *Pattern) ResetMisses() { p.seeks, p.backwardSeeks, p.misses, p.missedBytes = 0, 0, 0, 0 }
-
 func abs(n int64) int64 { return max(n, -n) }
-
-// worthFetchingAll says whether the misses have cost about what fetching the whole file would.
-func (p *Pattern) worthFetchingAll() bool {
-	shuffled := p.backwardSeeks >= 4 && 4*p.backwardSeeks >= p.seeks
-	if shuffled && p.misses >= enoughMisses && p.misses*shuffledMiss >= p.Size {
-		return true
-	}
-	return p.seeks >= 8 && p.seeks*forwardSeek+p.missedBytes >= p.Size
-}
