@@ -104,7 +104,7 @@ func workloads(s scale) []workload {
 	return slices.Concat(
 		inSuite(fast, fastReads(s), fastWrites(s)),
 		inSuite(growth, manyFiles(s), slowConnections(s)),
-		inSuite(basic, largeReads(s), smallReads(s), largeWrites(s), smallWrites(s), []workload{idleMounts(s)}))
+		inSuite(basic, largeReads(s), recordReads(s), smallReads(s), largeWrites(s), smallWrites(s), []workload{idleMounts(s)}))
 }
 
 func inSuite(suite string, groups ...[]workload) []workload {
