@@ -93,9 +93,7 @@ func (v *View) allowance(claimant any, at blocks.Position) int64 {
 
 func (v *View) link() (l guess.Link) {
 	l.Rate, l.Saturated = v.c.speed.Get()
-	if limit := v.cap.Load(); limit > 0 && (l.Rate == 0 || limit < l.Rate) {
-		l.Rate = limit
-	}
+	l.Cap = v.cap.Load()
 	return l
 }
 

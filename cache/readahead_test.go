@@ -10,7 +10,7 @@ import (
 	"blobfused/internal/origin"
 )
 
-func TestThreeShuffledRecordsFetchAZipWholeAndNoOtherFile(t *testing.T) {
+func TestFourShuffledRecordsFetchAZipWholeAndNoOtherFile(t *testing.T) {
 	const size = 24 * mib
 	b := newReadBed(t, 2*size)
 	store, err := b.origin.Store("c")
@@ -24,13 +24,16 @@ func TestThreeShuffledRecordsFetchAZipWholeAndNoOtherFile(t *testing.T) {
 		must(t, err)
 		r := b.mount(accountKey).Reader(&azure.Blob{Name: name, ETag: object.ETag, Size: size})
 		got := b.spend(func() {
-			for _, off := range []int64{size - 4096, 10 * mib, 18 * mib, 5 * mib} {
+			for _, off := range []int64{size - 4096, 10 * mib, 18 * mib, 5 * mib, 15 * mib} {
 				_, err := r.ReadAt(t.Context(), make([]byte, 4096), off)
 				must(t, err)
 			}
 		})
 		if c.whole && got.Down != size || !c.whole && got.Down > mib {
 			t.Errorf("%s: %d bytes were downloaded", name, got.Down)
+		}
+		if from := b.cache.disk.blocks.Sources(r.inMemory(), blocks.Range{First: 100, End: 101}); c.whole && from[0] == nil {
+			t.Errorf("%s has left memory before it was read", name)
 		}
 	}
 }
@@ -60,8 +63,8 @@ func TestSkimLeavesGapsThatItsCapWouldMakeSlow(t *testing.T) {
 	const size = 32 * mib
 	b := newReadBed(t, 2*size, origin.NewFile("f", size))
 	v := b.mount(accountKey)
-	v.cap.Store(4 * mib)
-	if got := b.spend(func() { b.skim(v.Reader(b.blob("f")), mib) }); got.Down > size/4 {
+	v.cap.Store(10 * mib)
+	if got := b.spend(func() { b.skim(v.Reader(b.blob("f")), mib/2) }); got.Down > size/2 {
 		t.Errorf("%d bytes were downloaded", got.Down)
 	}
 }

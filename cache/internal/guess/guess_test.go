@@ -108,13 +108,55 @@ func TestGuessesFollowWhatTheReaderUses(t *testing.T) {
 					r.read(i*25*mib+at*kib, 64*kib)
 				}
 			}
-		}, 80*64*kib + 6*mib, 80, 90, false},
+		}, 80*64*kib + 8*mib, 80, 90, false},
 		"wide gaps on a slow link": {1000 * mib, func(r *reader) {
 			r.Link.Rate = 12 * mib
 			for i := range int64(200) {
 				r.read(i*3*mib+random.Int64N(mib), 4*kib)
 			}
 		}, 250 * 4 * kib, 200, 250, false},
+		"short gaps under a cap": {1000 * mib, func(r *reader) {
+			r.Link.Cap = 10 * mib
+			for i := range int64(200) {
+				r.read(mib+i*400*kib+random.Int64N(200*kib), 4*kib)
+			}
+		}, 250 * 4 * kib, 200, 250, false},
+		"a short skim": {1000 * mib, func(r *reader) {
+			for i := range int64(12) {
+				r.read(mib+i*512*kib+random.Int64N(200*kib), 4*kib)
+			}
+		}, 30 * mib, 4, 34, false},
+		"a long skim that stops": {1000 * mib, func(r *reader) {
+			for i := range int64(200) {
+				r.read(mib+i*512*kib+random.Int64N(200*kib), 4*kib)
+			}
+		}, 200 * mib, 4, 130, false},
+		"a stride after a skim": {1000 * mib, func(r *reader) {
+			for i := range int64(300) {
+				r.read(mib+min(i, 4)*200*kib+max(i-4, 0)*3*mib, 4*kib)
+			}
+		}, 150 * mib, 4, 400, false},
+		"one skim after another": {1000 * mib, func(r *reader) {
+			for i := range int64(1200) {
+				r.read(mib+i/400*300*mib+i%400*400*kib+random.Int64N(200*kib), 4*kib)
+			}
+		}, 780 * mib, 4 + 2*6, 460, false},
+		"close reads that go backward": {1000 * mib, func(r *reader) {
+			for i := range int64(20) {
+				r.read(500*mib-i*400*kib-random.Int64N(200*kib), 4*kib)
+			}
+		}, 30 * 4 * kib, 20, 30, false},
+		"many reads in one place": {1000 * mib, func(r *reader) {
+			r.read(100*mib, 4*kib)
+			for range 200 {
+				r.read(100*mib+random.Int64N(3*mib), 4*kib)
+			}
+		}, 20 * mib, 200, 200, false},
+		"close columns": {1000 * mib, func(r *reader) {
+			for i := range int64(10) {
+				r.read(mib+i*3*mib+random.Int64N(2)*mib, 512*kib)
+			}
+		}, 14 * mib, 10, 14, false},
 		"a few records": {64 * mib, func(r *reader) {
 			for range 20 {
 				r.read(random.Int64N(63*mib), 64*kib)
@@ -125,7 +167,16 @@ func TestGuessesFollowWhatTheReaderUses(t *testing.T) {
 				r.read(random.Int64N(75*mib), 16*kib)
 			}
 		}, mib, 40, 40, true},
-		"zip members out of order":     {76 * mib, readMembers(17, 72, 8), mib, 4, 4, true},
+		"zip members out of order":        {76 * mib, readMembers(17, 72, 8, 32), mib, 5, 5, true},
+		"two members after a large index": {64 * mib, readMembers(60, 30, 8), mib, 4, 4, false},
+		"members of a zip that was evicted": {76 * mib, func(r *reader) {
+			r.ResetMisses()
+			readMembers(17, 72, 8, 32, 15)(r)
+		}, mib, 6, 6, false},
+		"zip members under a cap": {76 * mib, func(r *reader) {
+			r.Link.Cap = 10 * mib
+			readMembers(17, 72, 8, 32, 15)(r)
+		}, mib, 6, 6, false},
 		"zip members in order":         {76 * mib, readMembers(8, 17, 40, 72), mib, 5, 5, false},
 		"a few members of a large zip": {7600 * mib, readMembers(1700, 7200, 800, 3200, 1500), mib, 6, 6, false},
 	} {
@@ -141,7 +192,11 @@ func TestGuessesFollowWhatTheReaderUses(t *testing.T) {
 func TestSkimPassesEachGapOnceItIsOutOfReach(t *testing.T) {
 	p, passed := Pattern{Size: 1024 * mib}, int64(10*mib)
 	for off := passed; off <= 100*mib; off += mib / 2 {
-		got := p.Read(off, off+4*kib, Missed, func() int64 { return 100 * mib }).Passed
+		plan := p.Read(off, off+4*kib, Missed, func() int64 { return 100 * mib })
+		got := plan.Passed
+		if p.skim.active && !plan.Guessing {
+			t.Fatalf("at %d it gives up its allowance", off)
+		}
 		if got.Len() > 0 {
 			if got.Start != passed {
 				t.Fatalf("at %d it passed %v, after %d", off, got, passed)

@@ -6,13 +6,11 @@
 // of a mount are read: the next ones of a folder, or all of a data set.
 //
 // Guesses must pay their way. They stay within a small multiple of what the
-// reader has used, or within what its misses have cost. Only a read starts one, so
-// they stop when the reader does.
+// reader has used, and only a read starts one, so they stop when the reader does.
 // The reads seen here are the kernel's, which reads up to 2 MiB past its caller.
 package guess
 
 import (
-	"math/bits"
 	"slices"
 
 	"blobfused/cache/internal/span"
@@ -42,14 +40,6 @@ const (
 	longHead = 7 * mib
 	// headWindow is the least that is fetched ahead of that reader until then.
 	headWindow = 4 * mib
-
-	// piecesPerSecond keeps a piece's transfer to several round trips. A longer one
-	// would gain little on its connection.
-	piecesPerSecond = 6
-	// saturatedPieces is about how many requests share a window on a saturated link.
-	// With fewer, the rate of one connection would become the limit.
-	saturatedPieces = 24
-	maxPiece        = 8 * mib
 )
 
 // Pattern follows the reads of one file. Set Size, and leave the rest zero.
@@ -67,6 +57,7 @@ type Pattern struct {
 
 	seeks, backwardSeeks int64 // of those that missed
 	misses, missedBytes  int64
+	fetchedAll           bool // the whole file has been fetched before
 }
 
 // stream is one run of reads.
@@ -85,6 +76,9 @@ type stride struct {
 	strays     int   // runs since the latest that were not part of the stride
 	ahead      int64 // how many of the next runs have been guessed
 }
+
+// predicted says whether the latest run was among those that the stride guesses.
+func (t *stride) predicted() bool { return t.repeats > 2 && t.strays == 0 }
 
 // Outcome is what a read found.
 type Outcome int
@@ -202,29 +196,6 @@ func (p *Pattern) longStreams(s stream) int64 {
 		}
 	}
 	return n
-}
-
-// Link is what the downloads so far have shown of the path to storage.
-type Link struct {
-	Rate      int64 // what one connection brings in a second, or 0 if that is not known
-	Saturated bool  // more requests at once would only slow each other down
-}
-
-// Piece is the size of the requests that fill a window. Small ones keep more
-// connections busy. Large ones cost less in requests and processor time, so they
-// are better where the link, the processor or the service is the limit.
-func (l Link) Piece(window int64) int64 {
-	if window < 2*mib {
-		return bulkRead
-	}
-	piece := int64(mib) << (bits.Len64(uint64(window/(16*mib))) / 2) // their number and their size both grow with the window
-	if l.Rate > 0 {
-		if l.Saturated {
-			piece = (window/saturatedPieces + mib - 1) / mib * mib
-		}
-		piece = min(piece, l.Rate/piecesPerSecond)
-	}
-	return min(max(piece/mib*mib, mib), maxPiece)
 }
 
 // advance returns the aligned pieces that have come into a stream's window.

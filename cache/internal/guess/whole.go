@@ -10,6 +10,9 @@ const (
 	forwardSeek  = mib
 	// enoughMisses shows that a reader wants more than a few records.
 	enoughMisses = 32
+	// enoughMembers shows that for an archive, in seeks, of which one may be to its index.
+	// It serves only once, since a later miss means that the cache could not keep the file.
+	enoughMembers = 4
 )
 
 // EndsArchive says whether the last bytes of a file hold the record that ends a zip.
@@ -19,14 +22,17 @@ func EndsArchive(tail []byte) bool { return bytes.Contains(tail, []byte("PK\x05\
 
 // worthFetchingAll says whether the misses have cost about what fetching the whole file would.
 func (p *Pattern) worthFetchingAll() bool {
-	// An archive's first step back is from its index to a member.
-	wantsMany := p.backwardSeeks >= 4 && p.misses >= enoughMisses || p.Archive && p.backwardSeeks >= 2
-	shuffled := 4*p.backwardSeeks >= p.seeks
-	if wantsMany && shuffled && p.misses*shuffledMiss >= p.Size {
+	shuffled, miss := 4*p.backwardSeeks >= p.seeks, p.Link.perTrip(shuffledMiss)
+	switch {
+	case shuffled && p.backwardSeeks >= 4 && p.misses >= enoughMisses && p.misses*miss >= p.Size:
+		return true
+	case shuffled && p.Archive && !p.fetchedAll && p.backwardSeeks >= 2 && p.seeks >= enoughMembers && p.seeks*miss >= p.Size:
 		return true
 	}
-	return p.seeks >= 8 && p.seeks*forwardSeek+p.missedBytes >= p.Size
+	return p.seeks >= 8 && p.seeks*p.Link.perTrip(forwardSeek)+p.missedBytes >= p.Size
 }
 
 // ResetMisses forgets the misses so far, which fetching the whole file has paid for.
-func (p *Pattern) ResetMisses() { p.seeks, p.backwardSeeks, p.misses, p.missedBytes = 0, 0, 0, 0 }
+func (p *Pattern) ResetMisses() {
+	p.seeks, p.backwardSeeks, p.misses, p.missedBytes, p.fetchedAll = 0, 0, 0, 0, true
+}
