@@ -189,14 +189,22 @@ func TestGuessesFollowWhatTheReaderUses(t *testing.T) {
 	}
 }
 
+func TestLongSkimFillsAndKeepsItsAllowance(t *testing.T) {
+	p := Pattern{Size: 1024 * mib}
+	var plan Plan
+	for i := range int64(longSkim) {
+		off := i*512*kib + i%2*100*kib
+		plan = p.Read(off, off+4*kib, Missed, func() int64 { return 100 * mib })
+	}
+	if !plan.Guessing || len(plan.Ahead) == 0 || plan.Ahead[len(plan.Ahead)-1].End < 100*mib {
+		t.Errorf("the last plan is %+v", plan)
+	}
+}
+
 func TestSkimPassesEachGapOnceItIsOutOfReach(t *testing.T) {
 	p, passed := Pattern{Size: 1024 * mib}, int64(10*mib)
 	for off := passed; off <= 100*mib; off += mib / 2 {
-		plan := p.Read(off, off+4*kib, Missed, func() int64 { return 100 * mib })
-		got := plan.Passed
-		if p.skim.active && !plan.Guessing {
-			t.Fatalf("at %d it gives up its allowance", off)
-		}
+		got := p.Read(off, off+4*kib, Missed, func() int64 { return 100 * mib }).Passed
 		if got.Len() > 0 {
 			if got.Start != passed {
 				t.Fatalf("at %d it passed %v, after %d", off, got, passed)
