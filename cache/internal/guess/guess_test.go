@@ -201,9 +201,26 @@ func TestLongSkimFillsAndKeepsItsAllowance(t *testing.T) {
 	}
 }
 
+// The table visits each passed block under its lock.
+func TestSkimAfterALongStridePassesOnlyItsOwnGaps(t *testing.T) {
+	p, off := Pattern{Size: 100 << 30}, int64(0)
+	allowance := func() int64 { return 100 * mib }
+	for ; off < 50<<30; off += 3 * mib {
+		p.Read(off, off+4*kib, Hit, allowance)
+	}
+	var passed int64
+	for i := range int64(20) {
+		off += 400*kib + i%2*200*kib
+		passed += p.Read(off, off+4*kib, Missed, allowance).Passed.Len()
+	}
+	if passed == 0 || passed > 12*mib {
+		t.Errorf("it passed %d MiB", passed/mib)
+	}
+}
+
 func TestSkimPassesEachGapOnceItIsOutOfReach(t *testing.T) {
-	p, passed := Pattern{Size: 1024 * mib}, int64(10*mib)
-	for off := passed; off <= 100*mib; off += mib / 2 {
+	p, passed := Pattern{Size: 1024 * mib}, int64(11*mib) // the record before the one that starts the skim
+	for off := int64(10 * mib); off <= 100*mib; off += mib / 2 {
 		got := p.Read(off, off+4*kib, Missed, func() int64 { return 100 * mib }).Passed
 		if got.Len() > 0 {
 			if got.Start != passed {

@@ -6,7 +6,8 @@
 // of a mount are read: the next ones of a folder, or all of a data set.
 //
 // Guesses must pay their way. They stay within a small multiple of what the
-// reader has used, and only a read starts one, so they stop when the reader does.
+// reader has used, or within what its misses would cost in time. Only a read
+// starts one, so they stop when the reader does.
 // The reads seen here are the kernel's, which reads up to 2 MiB past its caller.
 package guess
 

@@ -63,6 +63,8 @@ func (p *Pattern) skip(off, end int64, outcome Outcome) bool {
 		if k.records < longSkim {
 			k.window = min(k.window, k.records*perRecord)
 		}
+	default:
+		k.passed = off // no gap has been fetched yet
 	}
 	return k.active
 }
